@@ -1,0 +1,143 @@
+package actualstate
+
+import (
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"github.com/k8s-mooring/mooring"
+)
+
+// SetVolumeAttachment adds or updates a VolumeAttachment. Another driver's is ignored.
+func (c *Cache) SetVolumeAttachment(va *storagev1.VolumeAttachment) []mooring.Placement {
+	if !c.Concerns(va) {
+		return c.DeleteVolumeAttachment(va.Name)
+	}
+	r, earlier := c.digest(va), c.records[va.Name]
+	c.identify(r, earlier)
+	return c.swap(earlier, r)
+}
+
+// DeleteVolumeAttachment removes a VolumeAttachment.
+func (c *Cache) DeleteVolumeAttachment(name string) []mooring.Placement {
+	return c.swap(c.records[name], nil)
+}
+
+// SetPersistentVolume adds or updates a PV. Only its handle is kept, to identify
+// VolumeAttachments that saved none.
+func (c *Cache) SetPersistentVolume(pv *v1.PersistentVolume) []mooring.Placement {
+	volume, ok := mooring.VolumeOf(pv, c.translator)
+	if !ok || volume.Driver != c.driver {
+		return c.DeletePersistentVolume(pv.Name)
+	}
+	c.handles[pv.Name] = volume.Handle
+	var changed []mooring.Placement
+	for _, name := range slices.Collect(c.recordsByVolume.Values(pv.Name)) {
+		if earlier := c.unidentified[name]; earlier != nil {
+			r := *earlier
+			c.identify(&r, nil)
+			changed = append(changed, c.swap(earlier, &r)...)
+		}
+	}
+	return c.of(volume.Handle, changed)
+}
+
+// DeletePersistentVolume removes a PV. Records that it identified stay identified.
+func (c *Cache) DeletePersistentVolume(name string) []mooring.Placement {
+	handle, known := c.handles[name]
+	if !known {
+		return nil
+	}
+	delete(c.handles, name)
+	return c.of(handle, nil)
+}
+
+// UnidentifiedHolder returns a claimed record whose name shows that it is for this
+// volume, although its PV is gone. It is almost always nil.
+func (c *Cache) UnidentifiedHolder(handle string) *Record {
+	for _, r := range c.unidentified {
+		if r.Claimed() && strings.HasPrefix(r.Name, mooring.AttachmentName(c.driver, handle, r.Node)) {
+			return r
+		}
+	}
+	return nil
+}
+
+// swap replaces one record by another of the same name. Either may be nil.
+func (c *Cache) swap(old, next *Record) (changed []mooring.Placement) {
+	if old != nil {
+		c.unfile(old, next)
+	}
+	if next != nil {
+		c.file(next, old)
+		changed = append(changed, next.Placement)
+	}
+	if old != nil && (next == nil || next.Placement != old.Placement) {
+		c.dropIfEmpty(old.Placement)
+		changed = append(changed, old.Placement)
+	}
+	return changed
+}
+
+func (c *Cache) unfile(old, next *Record) {
+	delete(c.records, old.Name)
+	delete(c.unidentified, old.Name)
+	c.recordsByVolume.Remove(old.PersistentVolume, old.Name)
+	c.counts[old.Phase()]--
+	c.touch(old.Handle)
+
+	a := c.attachments[old.Placement]
+	if a.Main != old {
+		a.Others = slices.DeleteFunc(slices.Clone(a.Others), func(r *Record) bool { return r == old })
+		return
+	}
+	a.Main = nil
+	if old.Kind == Main && old.Mountable() && !next.Claimed() && a.released != old.UID && a.Holder() == nil {
+		if node := c.Node(old.Node); node.Exists && !node.Health.Suspect() && node.InUse(old.Handle) {
+			lost := *old
+			lost.Kind, lost.Deleting, lost.Attached, lost.Saved.WasAttached = Lost, false, false, true
+			a.Others = append(slices.Clone(a.Others), &lost)
+		}
+	}
+}
+
+func (c *Cache) file(r, old *Record) {
+	c.records[r.Name] = r
+	c.recordsByVolume.Add(r.PersistentVolume, r.Name)
+	c.counts[r.Phase()]++
+	c.touch(r.Handle)
+	if r.Kind == Unidentified {
+		c.unidentified[r.Name] = r
+	}
+	a := c.attachments[r.Placement]
+	if a == nil {
+		a = &Attachment{}
+		c.attachments[r.Placement] = a
+		c.nodesByHandle.Add(r.Handle, r.Node)
+		c.handlesByNode.Add(r.Node, r.Handle)
+	}
+	if r.Kind != Main && r.Kind != Unidentified {
+		a.Others = append(slices.Clone(a.Others), r)
+		return
+	}
+	a.Main = r
+	if old == nil || old.UID != r.UID || r.Attached && !old.Attached {
+		a.Listing, a.Timers = Consistent, Timers{}
+	}
+	if r.Claimed() {
+		c.explainStray(r)
+	}
+	if r.Mountable() && len(a.Others) > 0 {
+		a.Others = slices.DeleteFunc(slices.Clone(a.Others), func(other *Record) bool { return other.Kind == Lost })
+	}
+}
+
+func (c *Cache) dropIfEmpty(p mooring.Placement) {
+	if a := c.attachments[p]; a.Main == nil && len(a.Others) == 0 {
+		delete(c.attachments, p)
+		c.nodesByHandle.Remove(p.Handle, p.Node)
+		c.handlesByNode.Remove(p.Node, p.Handle)
+	}
+}

@@ -1,0 +1,153 @@
+// Package actualstate knows where each volume of one driver is or may be, and what
+// each node last reported.
+//
+// A [Cache] takes VolumeAttachments, PVs, Nodes and CSINodes in any order, and each
+// change returns the placements that it may have affected. It does no I/O and has no
+// clock. It is not safe for concurrent use, and what it returns is to be read only.
+package actualstate
+
+import (
+	"iter"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/k8s-mooring/mooring"
+	"github.com/k8s-mooring/mooring/internal/index"
+	"github.com/k8s-mooring/mooring/internal/keys"
+)
+
+// Cache is the actual state of one driver's volumes.
+type Cache struct {
+	driver        string
+	finalizer     string
+	deadMountsKey string
+	translator    mooring.Translator
+
+	records     map[string]*Record // by VolumeAttachment name
+	attachments map[mooring.Placement]*Attachment
+	nodes       map[string]*Node
+	handles     map[string]string // by PV name
+	counts      map[Phase]int
+	revision    Revision
+
+	recordsByVolume index.Index[string, string]
+	nodesByHandle   index.Index[string, string]
+	handlesByNode   index.Index[string, string]
+	unidentified    map[string]*Record
+
+	strays  map[string][]string // handle to node IDs that no record explains
+	touched map[string]struct{} // handles that changed during a listing; nil outside one
+}
+
+// New returns an empty Cache. The translator is for migrated in-tree volumes, and may be nil.
+func New(driver string, translator mooring.Translator) *Cache {
+	return &Cache{
+		driver: driver, translator: translator,
+		finalizer: keys.Finalizer(driver), deadMountsKey: keys.DeadMounts(driver),
+		records:      map[string]*Record{},
+		attachments:  map[mooring.Placement]*Attachment{},
+		nodes:        map[string]*Node{},
+		handles:      map[string]string{},
+		counts:       map[Phase]int{},
+		unidentified: map[string]*Record{},
+		strays:       map[string][]string{},
+	}
+}
+
+// Attachment is all that is known of one volume on one node.
+type Attachment struct {
+	// Main is the VolumeAttachment that the kubelet reads, or nil.
+	Main *Record
+	// Others are the rare records of every other [Kind].
+	Others []*Record
+	// Listing is what the backend last said, unless a call has been made since.
+	Listing Listing
+	Timers  Timers
+
+	absences uint8
+	released types.UID
+}
+
+// Timers are the moments from which a decision counts. Zero means not running.
+type Timers struct {
+	// Stranded is since when the volume has been unwanted on a node that is not Live.
+	Stranded time.Time
+	// Deserted is since when a vanished machine has had no pod for it, or no name.
+	Deserted time.Time
+}
+
+// Holder returns the record that says that the volume may be on the node, or nil if it is not.
+func (a *Attachment) Holder() *Record {
+	if a == nil {
+		return nil
+	}
+	if a.Main.Claimed() {
+		return a.Main
+	}
+	for _, other := range a.Others {
+		if other.Claimed() {
+			return other
+		}
+	}
+	return nil
+}
+
+// Attachment returns what is known of a placement, or nil if it has no record.
+func (c *Cache) Attachment(p mooring.Placement) *Attachment { return c.attachments[p] }
+
+// Record returns the VolumeAttachment of this name, or nil.
+func (c *Cache) Record(name string) *Record { return c.records[name] }
+
+// Names reports whether any of the driver's VolumeAttachments names the PV.
+func (c *Cache) Names(persistentVolume string) bool {
+	return c.recordsByVolume.Len(persistentVolume) > 0
+}
+
+// Nodes yields the nodes on which the volume has a record.
+func (c *Cache) Nodes(handle string) iter.Seq[string] { return c.nodesByHandle.Values(handle) }
+
+// On returns the placements that have a record on a node.
+func (c *Cache) On(node string) []mooring.Placement {
+	placements := make([]mooring.Placement, 0, c.handlesByNode.Len(node))
+	for handle := range c.handlesByNode.Values(node) {
+		placements = append(placements, mooring.Placement{Handle: handle, Node: node})
+	}
+	return placements
+}
+
+// Placements yields every placement that has a record.
+func (c *Cache) Placements() iter.Seq[mooring.Placement] {
+	return func(yield func(mooring.Placement) bool) {
+		for p := range c.attachments {
+			if !yield(p) {
+				return
+			}
+		}
+	}
+}
+
+// Count is the number of VolumeAttachments in a phase.
+func (c *Cache) Count(phase Phase) int { return c.counts[phase] }
+
+// SetTimers stores the timers that a decision returned.
+func (c *Cache) SetTimers(p mooring.Placement, timers Timers) {
+	if a := c.attachments[p]; a != nil {
+		a.Timers = timers
+	}
+}
+
+// Release says that the placement's main record is about to be removed because the
+// volume is detached. A record that vanishes otherwise, under a mount, is kept as [Lost].
+func (c *Cache) Release(p mooring.Placement) {
+	if a := c.attachments[p]; a != nil && a.Main != nil {
+		a.released = a.Main.UID
+	}
+}
+
+func (c *Cache) of(handle string, to []mooring.Placement) []mooring.Placement {
+	for node := range c.nodesByHandle.Values(handle) {
+		to = append(to, mooring.Placement{Handle: handle, Node: node})
+	}
+	return to
+}

@@ -1,0 +1,174 @@
+package desiredstate
+
+import (
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/k8s-mooring/mooring"
+	"github.com/k8s-mooring/mooring/internal/pods"
+)
+
+type pod struct {
+	Pod
+	node string
+	uses []use
+}
+
+// use is one entry of a pod's volumes: a claim, or an in-tree volume written inline.
+type use struct {
+	pod       *pod
+	claimName string // empty for an inline volume
+	ephemeral bool
+	volume    *Volume // nil unless it resolves to a volume of our driver
+}
+
+func (u *use) claim() types.NamespacedName {
+	return types.NamespacedName{Namespace: u.pod.Namespace, Name: u.claimName}
+}
+
+func (u *use) placement() mooring.Placement {
+	return mooring.Placement{Handle: u.volume.Handle, Node: u.pod.node}
+}
+
+// SetPod adds or updates a pod. One with a new UID replaces its namesake.
+func (c *Cache) SetPod(object *v1.Pod) []mooring.Placement {
+	key := types.NamespacedName{Namespace: object.Namespace, Name: object.Name}
+	if object.Spec.NodeName == "" || pods.Terminated(object) {
+		return c.DeletePod(key)
+	}
+	// A pod's node and volumes never change, so only its deadline can.
+	if known := c.pods[key]; known != nil && known.UID == object.UID && known.node == object.Spec.NodeName {
+		deleted := object.DeletionTimestamp
+		if deleted == nil || !known.Deadline.IsZero() && !deleted.Time.Before(known.Deadline) {
+			return nil
+		}
+		known.Deadline = deleted.Time
+		return known.placements(nil)
+	}
+	changed := c.DeletePod(key)
+	p := c.digest(object)
+	if len(p.uses) == 0 {
+		return changed
+	}
+	c.pods[key] = p
+	for i := range p.uses {
+		u := &p.uses[i]
+		if u.claimName == "" {
+			c.volumesByHandle.Add(u.volume.Handle, u.volume)
+		} else {
+			c.usesByClaim.Add(u.claim(), u)
+		}
+		c.link(u)
+	}
+	return p.placements(changed)
+}
+
+// DeletePod removes a pod.
+func (c *Cache) DeletePod(key types.NamespacedName) []mooring.Placement {
+	p := c.pods[key]
+	if p == nil {
+		return nil
+	}
+	delete(c.pods, key)
+	for i := range p.uses {
+		u := &p.uses[i]
+		if u.claimName == "" {
+			c.volumesByHandle.Remove(u.volume.Handle, u.volume)
+		} else {
+			c.usesByClaim.Remove(u.claim(), u)
+		}
+		c.unlink(u)
+	}
+	return p.placements(nil)
+}
+
+// Overlooks reports whether a pod that was read from the API server uses the volume,
+// or names its claim, and has yet to reach the Cache.
+func (c *Cache) Overlooks(object *v1.Pod, handle string, claim types.NamespacedName) bool {
+	p := c.digest(object)
+	if known := c.pods[p.NamespacedName]; known != nil && known.UID == p.UID || pods.Terminated(object) {
+		return false
+	}
+	return slices.ContainsFunc(p.uses, func(u use) bool {
+		return u.volume != nil && u.volume.Handle == handle || u.claim() == claim
+	})
+}
+
+// Concerns reports whether a pod could want one of the driver's volumes. It reads no
+// state, and may be called at any time.
+func (c *Cache) Concerns(object *v1.Pod) bool {
+	return object.Spec.NodeName != "" && !pods.Finished(object) && slices.ContainsFunc(object.Spec.Volumes, func(source v1.Volume) bool {
+		return source.PersistentVolumeClaim != nil || source.Ephemeral != nil || c.inline(&source, object.Namespace) != nil
+	})
+}
+
+func (c *Cache) digest(object *v1.Pod) *pod {
+	p := &pod{node: object.Spec.NodeName, Pod: Pod{
+		NamespacedName: types.NamespacedName{Namespace: object.Namespace, Name: object.Name},
+		UID:            object.UID,
+		Created:        object.CreationTimestamp.Time,
+	}}
+	if object.DeletionTimestamp != nil {
+		p.Deadline = object.DeletionTimestamp.Time
+	}
+	for i := range object.Spec.Volumes {
+		source := &object.Spec.Volumes[i]
+		u := use{pod: p, claimName: pods.ClaimName(object, source), ephemeral: source.Ephemeral != nil}
+		if u.claimName != "" {
+			u.volume, _ = c.resolve(&u)
+		} else if u.volume = c.inline(source, object.Namespace); u.volume == nil {
+			continue
+		}
+		p.uses = append(p.uses, u)
+	}
+	return p
+}
+
+func (c *Cache) inline(source *v1.Volume, namespace string) *Volume {
+	if c.translator == nil || pods.NodeLocal(source) {
+		return nil
+	}
+	pv := c.translator.TranslatePodVolume(source, namespace)
+	if pv == nil {
+		return nil
+	}
+	volume, ok := mooring.VolumeOf(pv, nil)
+	if !ok || volume.Driver != c.driver {
+		return nil
+	}
+	volume.PersistentVolume, volume.Migrated = "", true
+	return &Volume{Volume: volume}
+}
+
+func (p *pod) placements(to []mooring.Placement) []mooring.Placement {
+	for i := range p.uses {
+		if u := &p.uses[i]; u.volume != nil {
+			to = append(to, u.placement())
+		}
+	}
+	return to
+}
+
+func (c *Cache) link(u *use) {
+	if u.volume == nil {
+		return
+	}
+	p := u.placement()
+	c.usesByPlacement.Add(p, u)
+	c.nodesByHandle.Add(p.Handle, p.Node)
+	c.handlesByNode.Add(p.Node, p.Handle)
+}
+
+func (c *Cache) unlink(u *use) {
+	if u.volume == nil {
+		return
+	}
+	p := u.placement()
+	c.usesByPlacement.Remove(p, u)
+	if !c.Used(p) {
+		c.nodesByHandle.Remove(p.Handle, p.Node)
+		c.handlesByNode.Remove(p.Node, p.Handle)
+	}
+}

@@ -1,0 +1,64 @@
+// Package flight lets concurrent callers share a read without getting an old answer.
+package flight
+
+import (
+	"context"
+	"sync"
+)
+
+// Group runs one function at a time per key. Unlike singleflight, a caller only
+// shares a run that starts after its call. The zero value is ready to use.
+type Group[K comparable, V any] struct {
+	mu    sync.Mutex
+	lanes map[K]*lane[V]
+}
+
+type lane[V any] struct{ running, next *run[V] }
+
+type run[V any] struct {
+	done  chan struct{}
+	value V
+	err   error
+}
+
+// Do returns the result of a run of f, the caller's or another's, that began after Do was called.
+func (g *Group[K, V]) Do(ctx context.Context, key K, f func() (V, error)) (V, error) {
+	g.mu.Lock()
+	if g.lanes == nil {
+		g.lanes = map[K]*lane[V]{}
+	}
+	l := g.lanes[key]
+	if l == nil {
+		l = &lane[V]{}
+		g.lanes[key] = l
+	}
+	if shared := l.next; shared != nil {
+		g.mu.Unlock()
+		select {
+		case <-shared.done:
+			return shared.value, shared.err
+		case <-ctx.Done():
+			var zero V
+			return zero, ctx.Err()
+		}
+	}
+	own := &run[V]{done: make(chan struct{})}
+	if earlier := l.running; earlier != nil {
+		l.next = own
+		g.mu.Unlock()
+		<-earlier.done
+		g.mu.Lock()
+	}
+	l.running, l.next = own, nil
+	g.mu.Unlock()
+
+	own.value, own.err = f()
+
+	g.mu.Lock()
+	if l.next == nil {
+		delete(g.lanes, key)
+	}
+	g.mu.Unlock()
+	close(own.done)
+	return own.value, own.err
+}
