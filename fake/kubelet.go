@@ -1,0 +1,188 @@
+package fake
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/retry"
+
+	"github.com/k8s-mooring/mooring/internal/keys"
+)
+
+// kubelet is the software on one machine. The Cluster's lock guards it.
+type kubelet struct {
+	*Cluster
+	name, machine string
+	bootID        string
+	nodeUID       types.UID
+	partitioned   bool
+	// mustRegister makes it create its Node, if that is missing, when it next reaches the API.
+	mustRegister bool
+	// notReady is the message of a Ready=False condition.
+	notReady      string
+	unmountsStuck bool
+	lease         *coordinationv1.Lease
+	renewed       time.Time
+	reported      time.Time
+	mounts        map[v1.UniqueVolumeName]struct{}
+	podsByUID     map[types.UID]*podState
+	mountFailures int
+}
+
+func (k *kubelet) boot() {
+	k.Cloud().StartMachine(k.machine)
+	k.bootID = fmt.Sprintf("boot-%d", k.nextSerial())
+	k.mounts, k.podsByUID = map[v1.UniqueVolumeName]struct{}{}, map[types.UID]*podState{}
+	k.mustRegister, k.notReady, k.unmountsStuck = true, "", false
+}
+
+func (k *kubelet) online() bool { return !k.partitioned && k.Cloud().isRunning(k.machine) }
+
+// resume is what a kubelet does as soon as it can reach the API.
+func (k *kubelet) resume() error {
+	if !k.online() {
+		return nil
+	}
+	if k.mustRegister {
+		if err := k.register(); err != nil {
+			return fmt.Errorf("register node %s: %w", k.name, err)
+		}
+		k.mustRegister = false
+	}
+	k.stir(k.name)
+	node, err := k.CoreV1().Nodes().Get(k.ctx, k.name, metav1.GetOptions{})
+	if err == nil && node.UID == k.nodeUID {
+		return k.renewLease()
+	}
+	return nil
+}
+
+func (k *kubelet) register() error {
+	node := &v1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: k.name, Annotations: map[string]string{keys.ManagedNode: "true"}},
+		Spec:       v1.NodeSpec{ProviderID: "fake://" + k.machine},
+	}
+	k.fillStatus(node, k.mountedNames())
+	nodes := k.CoreV1().Nodes()
+	stored, err := nodes.Create(k.ctx, node, metav1.CreateOptions{})
+	if apierrors.IsAlreadyExists(err) {
+		err = retry.RetryOnConflict(retry.DefaultBackoff, func() (err error) {
+			if stored, err = nodes.Get(k.ctx, k.name, metav1.GetOptions{}); err == nil {
+				k.fillStatus(stored, stored.Status.VolumesInUse) // as a real one does, until it has looked at its pods
+				stored, err = nodes.UpdateStatus(k.ctx, stored, metav1.UpdateOptions{})
+			}
+			return err
+		})
+	}
+	if err != nil || stored.UID == k.nodeUID {
+		return err
+	}
+	k.nodeUID, k.lease = stored.UID, nil
+	k.deleteNodeDependents(k.name)
+	_, err = k.StorageV1().CSINodes().Create(k.ctx, &storagev1.CSINode{
+		ObjectMeta: k.owned(),
+		Spec:       storagev1.CSINodeSpec{Drivers: []storagev1.CSINodeDriver{{Name: k.config.Driver, NodeID: k.machine}}},
+	}, metav1.CreateOptions{})
+	return err
+}
+
+func (k *kubelet) owned() metav1.ObjectMeta {
+	return metav1.ObjectMeta{Name: k.name, OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: k.name, UID: k.nodeUID}}}
+}
+
+// ownNode is nil while the kubelet has no Node. Like a real one, it registers only when it starts.
+func (k *kubelet) ownNode() *v1.Node {
+	if node := k.view.node(k.name); node != nil && node.UID == k.nodeUID {
+		return node
+	}
+	return nil
+}
+
+func (k *kubelet) heartbeat() {
+	if !k.online() || k.ownNode() == nil {
+		k.Cloud().setSilent(k.machine, true)
+	} else if time.Since(k.renewed) >= k.config.LeaseDuration/4 {
+		_ = k.renewLease() // the next beat tries again
+	}
+}
+
+func (k *kubelet) renewLease() (err error) {
+	leases := k.CoordinationV1().Leases(v1.NamespaceNodeLease)
+	now, lease := time.Now(), k.lease
+	renewal := new(metav1.NewMicroTime(now.Truncate(time.Microsecond)))
+	if lease == nil {
+		lease, err = leases.Get(k.ctx, k.name, metav1.GetOptions{})
+	}
+	if apierrors.IsNotFound(err) {
+		lease, err = leases.Create(k.ctx, &coordinationv1.Lease{ObjectMeta: k.owned(), Spec: coordinationv1.LeaseSpec{
+			HolderIdentity: &k.name, LeaseDurationSeconds: new(int32(k.config.LeaseDuration / time.Second)), RenewTime: renewal,
+		}}, metav1.CreateOptions{})
+	} else if err == nil {
+		lease.Spec.RenewTime = renewal
+		lease, err = leases.Update(k.ctx, lease, metav1.UpdateOptions{})
+	}
+	if k.lease = nil; err == nil {
+		k.lease, k.renewed = lease, now
+		k.Cloud().setSilent(k.machine, false)
+	}
+	return err
+}
+
+func (k *kubelet) readyCondition() v1.NodeCondition {
+	if k.notReady != "" {
+		return v1.NodeCondition{Type: v1.NodeReady, Status: v1.ConditionFalse, Reason: "KubeletNotReady", Message: k.notReady}
+	}
+	return v1.NodeCondition{Type: v1.NodeReady, Status: v1.ConditionTrue, Reason: "KubeletReady"}
+}
+
+func readyOf(node *v1.Node) v1.NodeCondition {
+	if i := slices.IndexFunc(node.Status.Conditions, func(c v1.NodeCondition) bool { return c.Type == v1.NodeReady }); i >= 0 {
+		return node.Status.Conditions[i]
+	}
+	return v1.NodeCondition{}
+}
+
+func setReady(node *v1.Node, ready v1.NodeCondition) {
+	old := readyOf(node)
+	if ready.LastTransitionTime = old.LastTransitionTime; old.Status != ready.Status {
+		ready.LastTransitionTime = stamp()
+	}
+	node.Status.Conditions = append(slices.DeleteFunc(node.Status.Conditions, func(c v1.NodeCondition) bool { return c.Type == v1.NodeReady }), ready)
+}
+
+func (k *kubelet) fillStatus(node *v1.Node, inUse []v1.UniqueVolumeName) {
+	ready := k.readyCondition()
+	ready.LastHeartbeatTime = stamp()
+	setReady(node, ready)
+	node.Status.NodeInfo.BootID, node.Status.VolumesInUse = k.bootID, inUse
+}
+
+// report returns true if the Node already says what the kubelet has to say.
+func (k *kubelet) report(node *v1.Node, inUse []v1.UniqueVolumeName) (current bool) {
+	said, ready := readyOf(node), k.readyCondition()
+	sameHealth := said.Status == ready.Status && said.Message == ready.Message && node.Status.NodeInfo.BootID == k.bootID
+	if sameHealth && slices.Equal(node.Status.VolumesInUse, inUse) {
+		return true
+	}
+	if next := k.reported.Add(k.config.StatusInterval); sameHealth && time.Now().Before(next) {
+		k.setAlarm(k.name, next)
+		return false
+	}
+	node = clone(node)
+	k.fillStatus(node, inUse)
+	if _, err := k.CoreV1().Nodes().UpdateStatus(k.ctx, node, metav1.UpdateOptions{}); err == nil {
+		k.reported = time.Now()
+	} else {
+		k.retrySoon()
+	}
+	return false
+}
+
+func (k *kubelet) retrySoon() { k.setAlarm(k.name, time.Now().Add(mountRetry)) }
