@@ -8,12 +8,12 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/util/retry"
 
+	"github.com/k8s-mooring/mooring/internal/apierr"
 	"github.com/k8s-mooring/mooring/internal/keys"
 	"github.com/k8s-mooring/mooring/internal/patch"
 )
@@ -73,7 +73,7 @@ func writeDownMark(ctx context.Context, client kubernetes.Interface, meant *v1.N
 		Heartbeat: readyCondition(node).LastHeartbeatTime.UTC(),
 	}
 	lease, err := client.CoordinationV1().Leases(v1.NamespaceNodeLease).Get(ctx, node.Name, metav1.GetOptions{})
-	if err != nil && !apierrors.IsNotFound(err) {
+	if err != nil && !apierr.Gone(err) {
 		return err
 	}
 	if err == nil && lease.Spec.RenewTime != nil {

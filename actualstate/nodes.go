@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/k8s-mooring/mooring"
+	"github.com/k8s-mooring/mooring/internal/nodes"
 )
 
 const (
@@ -161,18 +162,7 @@ func (n *Node) retire(seen bool) {
 
 // SetCSINode adds or updates a CSINode. The results are those of SetNode.
 func (c *Cache) SetCSINode(object *storagev1.CSINode) (changed []mooring.Placement, machineChanged bool) {
-	var id string
-	var owner types.UID
-	for _, driver := range object.Spec.Drivers {
-		if driver.Name == c.driver {
-			id = driver.NodeID
-		}
-	}
-	for _, ref := range object.OwnerReferences {
-		if ref.Kind == "Node" {
-			owner = ref.UID
-		}
-	}
+	id, owner := nodes.ID(object, c.driver)
 	return c.setNodeID(object.Name, id, owner)
 }
 

@@ -6,11 +6,11 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/actualstate"
+	"github.com/k8s-mooring/mooring/internal/apierr"
 	"github.com/k8s-mooring/mooring/internal/pods"
 )
 
@@ -78,7 +78,7 @@ func (c *Controller) refreshNode(ctx context.Context, name string) error {
 	known := c.actual.Node(name).Health.UID
 	c.mu.Unlock()
 	node, err := c.client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
+	if apierr.Gone(err) {
 		return c.await(ctx, mooring.Placement{Node: name}, func() bool {
 			cached := c.actual.Node(name)
 			return !cached.Exists || cached.Health.UID != known

@@ -81,18 +81,18 @@ func (c *Controller) feeds() []feed.Feed {
 			Delete: func(key types.NamespacedName, _ *v1.PersistentVolumeClaim) { c.replan(c.desired.DeleteClaim(key)) },
 		}),
 		source(c, borrowed.PersistentVolumes, feed.PersistentVolumes, "", feed.Sink[*v1.PersistentVolume]{
-			Trim: trimManagedFields[*v1.PersistentVolume], Set: c.setVolume, Delete: c.deleteVolume,
+			Trim: feed.WithoutManagedFields[*v1.PersistentVolume], Set: c.setVolume, Delete: c.deleteVolume,
 		}),
-		source(c, borrowed.Nodes, feed.Nodes, "", feed.Sink[*v1.Node]{Trim: trimNode, Set: c.setNode, Delete: c.deleteNode}),
+		source(c, borrowed.Nodes, feed.Nodes, "", feed.Sink[*v1.Node]{Trim: feed.TrimNode, Set: c.setNode, Delete: c.deleteNode}),
 		source(c, borrowed.CSINodes, feed.CSINodes, "", feed.Sink[*storagev1.CSINode]{
-			Trim: trimManagedFields[*storagev1.CSINode], Set: c.setCSINode, Delete: c.deleteCSINode,
+			Trim: feed.WithoutManagedFields[*storagev1.CSINode], Set: c.setCSINode, Delete: c.deleteCSINode,
 		}),
 		source(c, borrowed.CSIDrivers, feed.CSIDrivers, feed.Named(c.config.Driver), feed.Sink[*storagev1.CSIDriver]{
 			Set:    func(driver *storagev1.CSIDriver) { c.replan(c.desired.SetCSIDriver(driver)) },
 			Delete: func(key types.NamespacedName, _ *storagev1.CSIDriver) { c.replan(c.desired.DeleteCSIDriver(key.Name)) },
 		}),
 		source(c, nil, feed.VolumeAttachments, "", feed.Sink[*storagev1.VolumeAttachment]{
-			Keep: c.actual.Concerns, Trim: trimManagedFields[*storagev1.VolumeAttachment],
+			Keep: c.actual.Concerns, Trim: feed.WithoutManagedFields[*storagev1.VolumeAttachment],
 			Set: c.setRecord, Delete: c.deleteRecord, Advanced: c.advanceRecords,
 		}),
 	}
@@ -106,11 +106,6 @@ func source[T feed.Object](
 		return feed.Borrow(borrowed, sink)
 	}
 	return own(c.client, selector, sink)
-}
-
-func trimManagedFields[T feed.Object](object T) T {
-	object.SetManagedFields(nil)
-	return object
 }
 
 func trimPod(pod *v1.Pod) *v1.Pod {
@@ -130,10 +125,4 @@ func trimClaim(claim *v1.PersistentVolumeClaim) *v1.PersistentVolumeClaim {
 	claim.Spec = v1.PersistentVolumeClaimSpec{VolumeName: claim.Spec.VolumeName}
 	claim.Status = v1.PersistentVolumeClaimStatus{Phase: claim.Status.Phase}
 	return claim
-}
-
-func trimNode(node *v1.Node) *v1.Node {
-	node.ManagedFields, node.Labels = nil, nil
-	node.Status.Images, node.Status.Capacity, node.Status.Allocatable = nil, nil, nil
-	return node
 }

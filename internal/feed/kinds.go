@@ -44,3 +44,16 @@ func CSIDrivers(c kubernetes.Interface, selector string, sink Sink[*storagev1.CS
 func VolumeAttachments(c kubernetes.Interface, selector string, sink Sink[*storagev1.VolumeAttachment]) Feed {
 	return New(func() Client[*storagev1.VolumeAttachmentList] { return c.StorageV1().VolumeAttachments() }, selector, sink)
 }
+
+// WithoutManagedFields is a Trim that drops the largest part of most small objects.
+func WithoutManagedFields[T Object](object T) T {
+	object.SetManagedFields(nil)
+	return object
+}
+
+// TrimNode is a Trim that drops the bulk of a Node.
+func TrimNode(node *v1.Node) *v1.Node {
+	node.ManagedFields, node.Labels = nil, nil
+	node.Status.Images, node.Status.Capacity, node.Status.Allocatable = nil, nil, nil
+	return node
+}

@@ -10,13 +10,13 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	v1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/utils/clock"
 	"k8s.io/utils/ptr"
 
 	"github.com/k8s-mooring/mooring"
+	"github.com/k8s-mooring/mooring/internal/apierr"
 	"github.com/k8s-mooring/mooring/internal/flight"
 )
 
@@ -42,7 +42,7 @@ func New(client kubernetes.Interface, clk clock.PassiveClock) *Monitor {
 // Lease reads a node's Lease from the API server.
 func (m *Monitor) Lease(ctx context.Context, node string) (mooring.Lease, error) {
 	lease, err := m.client.CoordinationV1().Leases(v1.NamespaceNodeLease).Get(ctx, node, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
+	if apierr.Gone(err) {
 		return mooring.Lease{}, nil
 	}
 	if err != nil {

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 )
 
 // Merge is a JSON merge patch. Fields left zero are not touched.
@@ -17,6 +18,8 @@ type Merge struct {
 // Metadata changes an object's metadata, provided it is still at ResourceVersion.
 type Metadata struct {
 	ResourceVersion string `json:"resourceVersion,omitempty"`
+	// UID, if set, makes the patch fail on a namesake.
+	UID types.UID `json:"uid,omitempty"`
 	// Annotations with a nil value are removed.
 	Annotations map[string]*string `json:"annotations,omitempty"`
 	Finalizers  *[]string          `json:"finalizers,omitempty"`

@@ -1,0 +1,133 @@
+// Package csi makes a mooring.Backend of a CSI controller service, reached over gRPC or
+// in the same process. It sends a driver the requests that external-attacher would.
+package csi
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+
+	spec "github.com/container-storage-interface/spec/lib/go/csi"
+	"github.com/kubernetes-csi/csi-lib-utils/accessmodes"
+	"github.com/kubernetes-csi/csi-lib-utils/connection"
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/k8s-mooring/mooring"
+	"github.com/k8s-mooring/mooring/internal/intree"
+)
+
+// Config has what a CSI driver cannot say of itself. The zero value is safe.
+type Config struct {
+	// DetachFences says that ControllerUnpublishVolume cuts off a machine that is still
+	// running, as on cloud disks. With it, a volume leaves an unreachable node at once.
+	// Set wrongly, as for Ceph RBD, plain iSCSI or NFS, it gives two writers.
+	DetachFences bool
+	// DefaultFSType is for a volume whose PV names none.
+	DefaultFSType string
+	// MaxEntries is the page size of ListVolumes. Zero leaves it to the driver.
+	MaxEntries int32
+}
+
+// Backend is a mooring.Backend, Lister and Translator over a CSI driver.
+type Backend struct {
+	driver       string
+	config       Config
+	controller   controller
+	capabilities map[spec.ControllerServiceCapability_RPC_Type]bool
+	migrated     bool
+}
+
+// Driver is the driver's name, for reconciler.Config.
+func (b *Backend) Driver() string { return b.driver }
+
+func (b *Backend) publishes() bool {
+	return b.capabilities[spec.ControllerServiceCapability_RPC_PUBLISH_UNPUBLISH_VOLUME]
+}
+
+// Attach calls ControllerPublishVolume. For a driver without that call it succeeds at once.
+func (b *Backend) Attach(ctx context.Context, a mooring.Attachment) (map[string]string, error) {
+	if !b.publishes() {
+		return nil, nil
+	}
+	if a.Machine.NodeID == "" {
+		return nil, errNoNodeID
+	}
+	capability, err := b.capability(a.Volume)
+	if err != nil {
+		return nil, err
+	}
+	reply, err := b.controller.ControllerPublishVolume(labelled(ctx, a.Volume), &spec.ControllerPublishVolumeRequest{
+		VolumeId: a.Volume.Handle, NodeId: a.Machine.NodeID, VolumeCapability: capability,
+		Readonly:      a.Volume.ReadOnly && b.capabilities[spec.ControllerServiceCapability_RPC_PUBLISH_READONLY],
+		VolumeContext: maps.Clone(a.Volume.Attributes), Secrets: maps.Clone(a.Secrets),
+	})
+	return reply.GetPublishContext(), wrap(err)
+}
+
+// Detach calls ControllerUnpublishVolume. NotFound is an error like any other: a driver
+// returns it when it cannot tell that the volume is detached.
+func (b *Backend) Detach(ctx context.Context, a mooring.Attachment) error {
+	if !b.publishes() {
+		return nil
+	}
+	if a.Machine.NodeID == "" {
+		return errNoNodeID
+	}
+	_, err := b.controller.ControllerUnpublishVolume(labelled(ctx, a.Volume), &spec.ControllerUnpublishVolumeRequest{
+		VolumeId: a.Volume.Handle, NodeId: a.Machine.NodeID, Secrets: maps.Clone(a.Secrets),
+	})
+	return wrap(err)
+}
+
+var errNoNodeID = errors.New("csi: the node ID is empty, which would mean every node")
+
+// DetachFences returns Config.DetachFences.
+func (b *Backend) DetachFences(mooring.Volume) bool { return b.config.DetachFences }
+
+func (b *Backend) capability(v mooring.Volume) (*spec.VolumeCapability, error) {
+	mode, err := accessmodes.ToCSIAccessMode(v.AccessModes, b.capabilities[spec.ControllerServiceCapability_RPC_SINGLE_NODE_MULTI_WRITER])
+	if err != nil {
+		return nil, fmt.Errorf("csi: access modes %v: %w", v.AccessModes, err)
+	}
+	capability := &spec.VolumeCapability{AccessMode: &spec.VolumeCapability_AccessMode{Mode: mode}}
+	if v.Block {
+		capability.AccessType = &spec.VolumeCapability_Block{Block: &spec.VolumeCapability_BlockVolume{}}
+	} else {
+		capability.AccessType = &spec.VolumeCapability_Mount{Mount: &spec.VolumeCapability_MountVolume{
+			FsType: cmp.Or(v.FSType, b.config.DefaultFSType), MountFlags: slices.Clone(v.MountOptions),
+		}}
+	}
+	return capability, nil
+}
+
+// labelled gives csi-lib-utils' metrics their "migrated" label.
+func labelled(ctx context.Context, v mooring.Volume) context.Context {
+	return context.WithValue(ctx, connection.AdditionalInfoKey, connection.AdditionalInfo{Migrated: strconv.FormatBool(v.Migrated)})
+}
+
+// TranslatePersistentVolume implements mooring.Translator.
+func (b *Backend) TranslatePersistentVolume(pv *v1.PersistentVolume) *v1.PersistentVolume {
+	if !b.migrated {
+		return nil
+	}
+	return b.own(intree.Translator{}.TranslatePersistentVolume(pv))
+}
+
+// TranslatePodVolume implements mooring.Translator.
+func (b *Backend) TranslatePodVolume(volume *v1.Volume, namespace string) *v1.PersistentVolume {
+	if !b.migrated {
+		return nil
+	}
+	return b.own(intree.Translator{}.TranslatePodVolume(volume, namespace))
+}
+
+func (b *Backend) own(pv *v1.PersistentVolume) *v1.PersistentVolume {
+	if pv == nil || pv.Spec.CSI.Driver != b.driver {
+		return nil
+	}
+	return pv
+}

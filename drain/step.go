@@ -1,0 +1,193 @@
+package drain
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/klog/v2"
+
+	"github.com/k8s-mooring/mooring"
+	"github.com/k8s-mooring/mooring/internal/apierr"
+	"github.com/k8s-mooring/mooring/internal/eventsink"
+	"github.com/k8s-mooring/mooring/internal/patch"
+	"github.com/k8s-mooring/mooring/internal/pods"
+)
+
+const (
+	// pollInterval is RetryAfter when nothing says that sooner would help.
+	pollInterval = 5 * time.Second
+	errorRetry   = time.Second
+	stepTimeout  = time.Minute
+)
+
+// step is one look at a node, and the evictions that follow from it.
+type step struct {
+	*Drainer
+	*memory
+	ctx         context.Context
+	attachments attachmentSource
+	result      Result
+	node        *v1.Node
+	// lost is true if the node's kubelet is not to be waited for.
+	lost bool
+}
+
+// Step cordons the node, evicts what can be evicted now, and says how the drain stands.
+// It waits for nothing. Call it again after Result.RetryAfter, or when the node, its pods
+// or its VolumeAttachments change, until Result.Done. With an error the outcome is Blocked.
+//
+// Once the pods are gone, each Step lists the cluster's VolumeAttachments, which the API
+// cannot select by node. Run watches them instead.
+func (d *Drainer) Step(ctx context.Context, node Node) (Result, error) {
+	if node.Name == "" || node.UID == "" {
+		return Result{Outcome: Blocked, Node: node}, errors.New("drain: Step needs the node's Name and UID")
+	}
+	return d.step(d.withLogger(ctx), node, (*step).listAttachments)
+}
+
+func (d *Drainer) withLogger(ctx context.Context) context.Context {
+	if d.config.Logger.GetSink() == nil {
+		return ctx
+	}
+	return klog.NewContext(ctx, d.config.Logger)
+}
+
+func (d *Drainer) step(ctx context.Context, node Node, attachments attachmentSource) (Result, error) {
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	s := &step{
+		Drainer: d, memory: d.memoryOf(node.UID), ctx: ctx, attachments: attachments,
+		result: Result{Outcome: Blocked, Node: node, RetryAfter: pollInterval},
+	}
+	var err error
+	select {
+	case s.turn <- struct{}{}:
+		err = s.run()
+		<-s.turn
+	case <-ctx.Done():
+		err = ctx.Err()
+	}
+	slices.SortFunc(s.result.Pods, func(a, b Pod) int { return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name)) })
+	if err != nil {
+		s.result.Outcome, s.result.RetryAfter = Blocked, errorRetry
+		return s.result, fmt.Errorf("drain node %s: %w", node.Name, err)
+	}
+	if s.result.Done() {
+		s.result.RetryAfter = 0
+	}
+	return s.result, nil
+}
+
+func (s *step) run() error {
+	present, err := s.look()
+	if err == nil && s.node != nil && !s.node.Spec.Unschedulable {
+		if err = s.cordon(); err == nil {
+			present, err = s.look() // a pod may have arrived before the cordon
+		}
+	}
+	if err != nil {
+		return err
+	}
+	if s.node == nil {
+		s.result.Outcome = NodeGone
+		return nil
+	}
+	if err := s.judge(); err != nil {
+		return err
+	}
+	s.expectAttachments()
+
+	staying, batches := s.sort(present)
+	for i, batch := range batches {
+		later := slices.Concat(batches[i+1:]...)
+		// The pods of a later batch may be what unmounts the volumes of an earlier one.
+		if batch[0].order > s.lowestOrder() && !s.lost && !slices.ContainsFunc(batch, isLeaving) {
+			if err := s.checkVolumes(slices.Concat(staying, batch, later)); err != nil || len(s.result.Volumes) > 0 {
+				s.block(append(batch, later...), Queued)
+				return err
+			}
+		}
+		refused := s.evict(batch)
+		if len(s.result.Pods) == 0 {
+			continue
+		}
+		onlyRefused := len(refused) == len(s.result.Pods)
+		if s.block(later, Queued); onlyRefused && !s.lost {
+			return s.checkVolumes(slices.Concat(staying, refused, later))
+		}
+		return nil
+	}
+	if s.lost {
+		s.result.Outcome = DrainedUnreachable
+		return nil
+	}
+	if err = s.checkVolumes(staying); err == nil && len(s.result.Volumes) == 0 {
+		s.result.Outcome = Drained
+	}
+	return err
+}
+
+// look reads the pods and then the Node, so that if the UID is still ours, so were the pods.
+func (s *step) look() ([]v1.Pod, error) {
+	present, err := pods.On(s.ctx, s.client, s.result.Node.Name)
+	if err != nil {
+		return nil, err
+	}
+	s.node, err = s.readNode(s.ctx, s.result.Node.Name)
+	if s.node != nil && s.node.UID != s.result.Node.UID {
+		s.node = nil
+	}
+	return present, err
+}
+
+// readNode returns nil only if the API server says that there is no such Node.
+func (d *Drainer) readNode(ctx context.Context, name string) (*v1.Node, error) {
+	node, err := d.client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
+	if apierr.Gone(err) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read the Node: %w", err)
+	}
+	return node, nil
+}
+
+func (s *step) cordon() error {
+	change := patch.Merge{Metadata: patch.Metadata{UID: s.node.UID}, Spec: patch.NodeSpec{Unschedulable: true}}
+	if _, err := s.client.CoreV1().Nodes().Patch(s.ctx, s.node.Name, types.MergePatchType, patch.JSON(change), metav1.PatchOptions{}); err != nil {
+		return fmt.Errorf("cordon: %w", err)
+	}
+	return nil
+}
+
+// judge runs on every step, since a node can fail or recover at any point of a drain.
+func (s *step) judge() error {
+	verdict, err := s.liveness.Judge(s.ctx, s.node.Name, mooring.Evidence{Health: mooring.HealthOf(s.node)})
+	if err != nil {
+		return err
+	}
+	s.lost, s.result.NodeState, s.result.Braked = verdict.Lost(), verdict.State, verdict.Braked
+	s.retryAt(verdict.Recheck)
+	if s.lost && !s.toldLost {
+		s.toldLost = true
+		klog.FromContext(s.ctx).Info("The node is silent; not waiting for its pods or volumes", "node", s.node.Name, "state", verdict.State)
+		eventsink.Sink{Client: s.client, Recorder: s.config.Recorder}.Send(s.ctx, eventsink.Event{
+			About: eventsink.Node(s.node.Name, s.node.UID), Warning: true, Reason: "DrainingUnreachableNode", Action: "Drain", At: s.config.Clock.Now(),
+			Note: "The node is " + string(verdict.State) + ". Its pods get one second of grace, and neither they nor their volumes are waited for.",
+		})
+	}
+	return nil
+}
+
+func (s *step) retryAt(t time.Time) {
+	if !t.IsZero() {
+		s.result.RetryAfter = max(time.Millisecond, min(s.result.RetryAfter, t.Sub(s.config.Clock.Now())))
+	}
+}

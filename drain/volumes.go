@@ -1,0 +1,139 @@
+package drain
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/k8s-mooring/mooring"
+	"github.com/k8s-mooring/mooring/internal/apierr"
+	"github.com/k8s-mooring/mooring/internal/feed"
+	"github.com/k8s-mooring/mooring/internal/keys"
+	"github.com/k8s-mooring/mooring/internal/pods"
+)
+
+// attachmentSource returns the VolumeAttachments of the step's node.
+type attachmentSource func(*step) ([]Volume, error)
+
+func volumeOf(va *storagev1.VolumeAttachment) Volume {
+	var wait struct{ Reason string }
+	if annotation := va.Annotations[keys.Wait]; annotation != "" {
+		_ = json.Unmarshal([]byte(annotation), &wait) // it only adds to the message
+	}
+	return Volume{Name: ptr.Deref(va.Spec.Source.PersistentVolumeName, va.Name), VolumeAttachment: va.Name, Reason: wait.Reason}
+}
+
+func (s *step) listAttachments() (volumes []Volume, err error) {
+	_, err = feed.List(s.ctx, s.client.StorageV1().VolumeAttachments(), func(va *storagev1.VolumeAttachment) bool {
+		if va.Spec.NodeName == s.node.Name {
+			volumes = append(volumes, volumeOf(va))
+		}
+		return false
+	})
+	if err != nil {
+		return nil, fmt.Errorf("list VolumeAttachments: %w", err)
+	}
+	return volumes, nil
+}
+
+func (s *step) attachmentName(volume v1.UniqueVolumeName) string {
+	if driver, handle, ok := mooring.ParseUniqueName(volume); ok {
+		return mooring.AttachmentName(driver, handle, s.node.Name)
+	}
+	return ""
+}
+
+// holdings is what a pod keeps attached.
+type holdings struct {
+	// names has PV names, and the VolumeAttachment names that the kubelet would use for them.
+	names []string
+	// plugins has the prefixes of in-tree volumes, whose unique names cannot be worked out here.
+	plugins []string
+}
+
+func (s *step) holdingsOf(r resident) (*holdings, error) {
+	if r.holds != nil {
+		return r.holds, nil
+	}
+	h, complete := &holdings{}, true
+	notePlugins := func(iscsi, fibreChannel bool) {
+		if iscsi {
+			h.plugins = append(h.plugins, "kubernetes.io/iscsi/")
+		}
+		if fibreChannel {
+			h.plugins = append(h.plugins, "kubernetes.io/fc/")
+		}
+	}
+	for _, volume := range r.Spec.Volumes {
+		notePlugins(volume.ISCSI != nil, volume.FC != nil)
+	}
+	for claim := range pods.Claims(r.Pod) {
+		pv, err := pods.BoundVolume(s.ctx, s.client, r.Namespace, claim)
+		if err != nil && !apierr.Gone(err) {
+			return nil, fmt.Errorf("find the volume of claim %s/%s: %w", r.Namespace, claim, err)
+		}
+		if pv == nil {
+			complete = false
+			continue
+		}
+		h.names = append(h.names, pv.Name)
+		if source := pv.Spec.CSI; source != nil {
+			h.names = append(h.names, mooring.AttachmentName(source.Driver, source.VolumeHandle, s.node.Name))
+		}
+		notePlugins(pv.Spec.ISCSI != nil, pv.Spec.FC != nil)
+	}
+	if complete {
+		r.holds = h
+	}
+	return h, nil
+}
+
+// checkVolumes sorts the node's volumes into those that block and those that the given pods hold.
+// It reads both places, since an entry leaves volumesAttached before its detach begins.
+func (s *step) checkVolumes(staying []resident) error {
+	attachments, err := s.attachments(s)
+	if err != nil {
+		return err
+	}
+	s.result.Volumes, s.result.Staying = nil, nil
+	if len(attachments) == 0 && len(s.node.Status.VolumesAttached) == 0 {
+		return nil
+	}
+	var held holdings
+	for _, r := range staying {
+		h, err := s.holdingsOf(r)
+		if err != nil {
+			return err
+		}
+		held.names, held.plugins = append(held.names, h.names...), append(held.plugins, h.plugins...)
+	}
+	file := func(volume Volume, stays bool) {
+		if stays {
+			s.result.Staying = append(s.result.Staying, volume)
+		} else {
+			s.result.Volumes = append(s.result.Volumes, volume)
+		}
+	}
+	for _, volume := range attachments {
+		file(volume, slices.Contains(held.names, volume.Name) || slices.Contains(held.names, volume.VolumeAttachment))
+	}
+	for _, entry := range s.node.Status.VolumesAttached {
+		name := s.attachmentName(entry.Name)
+		if !slices.ContainsFunc(attachments, func(v Volume) bool { return v.VolumeAttachment == name }) {
+			ofHeldPlugin := slices.ContainsFunc(held.plugins, func(prefix string) bool { return strings.HasPrefix(string(entry.Name), prefix) })
+			file(Volume{Name: string(entry.Name)}, slices.Contains(held.names, name) || ofHeldPlugin && slices.Contains(s.node.Status.VolumesInUse, entry.Name))
+		}
+	}
+	byName := func(a, b Volume) int {
+		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.VolumeAttachment, b.VolumeAttachment))
+	}
+	slices.SortFunc(s.result.Volumes, byName)
+	slices.SortFunc(s.result.Staying, byName)
+	return nil
+}

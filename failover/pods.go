@@ -1,0 +1,151 @@
+package failover
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/klog/v2"
+	"k8s.io/utils/ptr"
+
+	"github.com/k8s-mooring/mooring"
+	"github.com/k8s-mooring/mooring/internal/apierr"
+	"github.com/k8s-mooring/mooring/internal/eventsink"
+	"github.com/k8s-mooring/mooring/internal/keys"
+	"github.com/k8s-mooring/mooring/internal/pods"
+)
+
+// shortGrace, in seconds, keeps a pod in the API, which zero would not.
+const shortGrace = 1
+
+// movePods returns how many of the driver's pods are left on a node that is not Live.
+func (p *pass) movePods(ctx context.Context, down, braked bool) (left int, _ error) {
+	candidates, err := p.candidates(ctx)
+	if err != nil {
+		return 0, err
+	}
+	held := func(c candidate) bool { return !down && (braked || c.unfenced != "") }
+	if slices.ContainsFunc(candidates, held) {
+		down = p.machineOff(ctx)
+	}
+	var problems []error
+	var moving []candidate
+	for _, c := range candidates {
+		if !held(c) {
+			moving = append(moving, c)
+		} else if !braked && !c.toldHeld {
+			c.toldHeld = true
+			p.tell(ctx, c.Pod, "FailoverBlocked", "Node "+p.name+" is unreachable, and a detach would not stop this pod from writing to volume "+
+				c.unfenced+". Power the machine off, then taint the Node "+v1.TaintNodeOutOfService+".")
+		}
+	}
+	if len(moving) == 0 {
+		p.movingSince = time.Time{}
+		return len(candidates), nil
+	}
+	if err := p.setTaint(ctx, true); err != nil {
+		return len(candidates), err
+	}
+	p.movingSince = cmp.Or(p.movingSince, p.config.Clock.Now())
+	for _, c := range moving {
+		problems = append(problems, p.move(ctx, c))
+	}
+	return len(candidates), errors.Join(problems...)
+}
+
+func (p *pass) move(ctx context.Context, c candidate) error {
+	if c.DeletionTimestamp == nil || ptr.Deref(c.DeletionGracePeriodSeconds, 0) > shortGrace {
+		return p.deletePod(ctx, c.Pod, new(int64(shortGrace)), "FailingOver", "Node "+p.name+" is lost. Deleting the pod, so that its volumes can be detached.")
+	}
+	// With no grace left, only the pod's own finalizers hold it.
+	if ptr.Deref(c.DeletionGracePeriodSeconds, 0) == 0 || p.config.Clock.Now().Before(c.DeletionTimestamp.Time) && !pods.Terminated(c.Pod) {
+		return nil
+	}
+	if detached, err := p.detached(ctx, c.handles); !detached {
+		return err
+	}
+	return p.deletePod(ctx, c.Pod, new(int64), "FailedOver", "The pod's volumes are detached from node "+p.name+". Removing the pod, so that it can be replaced.")
+}
+
+// detached reports whether no record says that any of the volumes may be on the node.
+// A VolumeAttachment that was never claimed does not: the stock controller recreates those.
+func (p *pass) detached(ctx context.Context, handles []string) (bool, error) {
+	attachments := p.client.StorageV1().VolumeAttachments()
+	names := make([]string, len(handles))
+	for i, handle := range handles {
+		names[i] = mooring.AttachmentName(p.config.Driver, handle, p.name)
+	}
+	noneClaimed := func() (bool, error) {
+		for _, name := range names {
+			va, err := attachments.Get(ctx, name, metav1.GetOptions{})
+			if apierr.Gone(err) {
+				continue
+			}
+			if err != nil {
+				return false, fmt.Errorf("read VolumeAttachment %s: %w", name, err)
+			}
+			if va.Status.Attached || slices.Contains(va.Finalizers, keys.Finalizer(p.config.Driver)) {
+				return false, nil
+			}
+		}
+		return true, nil
+	}
+	if none, err := noneClaimed(); !none {
+		return false, err
+	}
+	// A record that is being replaced has a bridge instead, and may be back by the time that is gone.
+	bridges, err := attachments.List(ctx, metav1.ListOptions{LabelSelector: keys.Bridge + "=" + p.config.Driver})
+	if err != nil {
+		return false, fmt.Errorf("list VolumeAttachments: %w", err)
+	}
+	if slices.ContainsFunc(bridges.Items, func(bridge storagev1.VolumeAttachment) bool {
+		return slices.ContainsFunc(names, func(name string) bool { return strings.HasPrefix(bridge.Name, name) })
+	}) {
+		return false, nil
+	}
+	return noneClaimed()
+}
+
+func (p *pass) deleteForShutdown(ctx context.Context) error {
+	candidates, err := p.candidates(ctx)
+	problems := []error{err}
+	for _, c := range candidates {
+		if c.DeletionTimestamp == nil {
+			problems = append(problems, p.deletePod(ctx, c.Pod, nil, "FailingOver", "Node "+p.name+" is shutting down. Deleting the pod, so that it can be replaced."))
+		}
+	}
+	return errors.Join(problems...)
+}
+
+func (p *pass) deletePod(ctx context.Context, pod *v1.Pod, grace *int64, reason, note string) error {
+	if grace == nil && ptr.Deref(pod.Spec.TerminationGracePeriodSeconds, shortGrace) < shortGrace {
+		grace = new(int64(shortGrace))
+	}
+	err := p.client.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, metav1.DeleteOptions{
+		GracePeriodSeconds: grace, Preconditions: &metav1.Preconditions{UID: &pod.UID},
+	})
+	if apierr.Gone(err) || apierrors.IsConflict(err) { // a conflict is a namesake
+		return nil
+	}
+	if err != nil {
+		return fmt.Errorf("delete pod %s/%s: %w", pod.Namespace, pod.Name, err)
+	}
+	p.tell(ctx, pod, reason, note)
+	return nil
+}
+
+// tell holds the Event back until the pass has done its work.
+func (p *pass) tell(ctx context.Context, pod *v1.Pod, reason, note string) {
+	klog.FromContext(ctx).Info("Failover", "pod", klog.KObj(pod), "node", p.name, "step", reason)
+	p.events = append(p.events, eventsink.Event{
+		About: eventsink.Pod(pod.Namespace, pod.Name, pod.UID), Warning: true, Reason: reason, Action: "Failover", Note: note, At: p.config.Clock.Now(),
+	})
+}

@@ -1,0 +1,185 @@
+package explain
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/clock"
+
+	"github.com/k8s-mooring/mooring/actualstate"
+	"github.com/k8s-mooring/mooring/desiredstate"
+	"github.com/k8s-mooring/mooring/internal/feed"
+	"github.com/k8s-mooring/mooring/internal/intree"
+	"github.com/k8s-mooring/mooring/internal/keys"
+	"github.com/k8s-mooring/mooring/internal/liveness"
+	"github.com/k8s-mooring/mooring/internal/pods"
+	"github.com/k8s-mooring/mooring/reconciler"
+)
+
+// driverView is one driver's caches, filled only with what bears on the subject.
+type driverView struct {
+	*reading
+	driver   string
+	desired  *desiredstate.Cache
+	actual   *actualstate.Cache
+	monitor  *liveness.Monitor
+	nodes    map[string]bool
+	noAttach bool
+}
+
+func (r *reading) decide() error {
+	if err := r.addClaimUsers(); err != nil {
+		return err
+	}
+	views, monitor := map[string]*driverView{}, liveness.New(r.client, clock.RealClock{})
+	viewOf := func(driver string) (_ *driverView, err error) {
+		if views[driver] == nil {
+			views[driver], err = r.view(driver, monitor)
+		}
+		return views[driver], err
+	}
+	for _, va := range r.orphans {
+		v, err := viewOf(cmp.Or(va.Labels[keys.Bridge], va.Spec.Attacher))
+		if err != nil {
+			return err
+		}
+		if record := v.actual.Record(va.Name); record != nil {
+			r.add(Volume{PersistentVolume: record.PersistentVolume, Driver: v.driver, Handle: record.Handle})
+		}
+	}
+	for i := range r.report.Volumes {
+		if volume := &r.report.Volumes[i]; volume.Handle != "" {
+			v, err := viewOf(volume.Driver)
+			if err == nil {
+				err = v.explain(volume)
+			}
+			if err != nil {
+				return err
+			}
+		}
+	}
+	slices.SortStableFunc(r.report.Volumes, func(a, b Volume) int { return cmp.Compare(a.title(), b.title()) })
+	return nil
+}
+
+// addClaimUsers finds the pods on other nodes that want the same volumes.
+func (r *reading) addClaimUsers() error {
+	listed := map[string]bool{}
+	for key := range r.claims {
+		if listed[key.Namespace] {
+			continue
+		}
+		listed[key.Namespace] = true
+		users, err := feed.List(r.ctx, r.client.CoreV1().Pods(key.Namespace), func(pod *v1.Pod) bool {
+			for claim := range pods.Claims(pod) {
+				if _, ours := r.claims[types.NamespacedName{Namespace: pod.Namespace, Name: claim}]; ours {
+					return true
+				}
+			}
+			return false
+		})
+		if err != nil {
+			return err
+		}
+		r.pods = append(r.pods, users...)
+	}
+	return nil
+}
+
+func (r *reading) view(driver string, monitor *liveness.Monitor) (*driverView, error) {
+	v := &driverView{
+		reading: r, driver: driver, monitor: monitor, nodes: map[string]bool{},
+		desired: desiredstate.New(driver, intree.Translator{}), actual: actualstate.New(driver, intree.Translator{}),
+	}
+	registration, err := optional(r.client.StorageV1().CSIDrivers().Get(r.ctx, driver, metav1.GetOptions{}))
+	if err != nil {
+		return nil, err
+	}
+	if registration != nil {
+		v.desired.SetCSIDriver(registration)
+		v.noAttach = registration.Spec.AttachRequired != nil && !*registration.Spec.AttachRequired
+	}
+	for _, pv := range r.volumes {
+		if pv != nil {
+			v.desired.SetPersistentVolume(pv)
+			v.actual.SetPersistentVolume(pv)
+		}
+	}
+	for _, claim := range r.claims {
+		if claim != nil {
+			v.desired.SetClaim(claim)
+		}
+	}
+	for _, pod := range r.pods {
+		v.desired.SetPod(pod)
+	}
+	attachments, err := r.attachments()
+	for _, va := range attachments {
+		if _, related := r.volumes[sourceOf(va)]; related || sourceOf(va) == "" || r.mentionsHandle(va.Annotations[keys.Record]) {
+			v.actual.SetVolumeAttachment(va)
+		}
+	}
+	return v, err
+}
+
+// mentionsHandle finds, without parsing every record, one that has the same volume under another PV.
+func (r *reading) mentionsHandle(record string) bool {
+	_, rest, _ := strings.Cut(record, `"handle":"`)
+	handle, _, _ := strings.Cut(rest, `"`)
+	return handle != "" && slices.ContainsFunc(r.report.Volumes, func(v Volume) bool { return v.Handle == handle })
+}
+
+func (v *driverView) explain(volume *Volume) error {
+	for _, node := range slices.AppendSeq(slices.Collect(v.desired.Nodes(volume.Handle)), v.actual.Nodes(volume.Handle)) {
+		if err := v.loadNode(node); err != nil {
+			return err
+		}
+	}
+	explanations := reconciler.Explain(v.desired, v.actual, reconciler.Policy{Driver: v.driver}, volume.Handle, time.Now())
+	for _, e := range explanations {
+		// Bookkeeping is no news, and is never done for a driver that Mooring does not run.
+		if e.Action != reconciler.Attach && e.Action != reconciler.Detach {
+			e.Action = reconciler.None
+		}
+		volume.Nodes = append(volume.Nodes, e)
+	}
+	if v.noAttach && len(volume.Nodes) == 0 {
+		volume.Note = "the driver needs no attaching"
+	}
+	return nil
+}
+
+func (v *driverView) loadNode(name string) error {
+	if v.nodes[name] {
+		return nil
+	}
+	v.nodes[name] = true
+	node, err := optional(v.client.CoreV1().Nodes().Get(v.ctx, name, metav1.GetOptions{}))
+	if err != nil {
+		return err
+	}
+	if node != nil {
+		v.desired.SetNode(node)
+		v.actual.SetNode(node, time.Now())
+	}
+	csiNode, err := optional(v.client.StorageV1().CSINodes().Get(v.ctx, name, metav1.GetOptions{}))
+	if err != nil {
+		return err
+	}
+	if csiNode != nil {
+		v.actual.SetCSINode(csiNode)
+	}
+	probe := actualstate.Probe{At: time.Now()}
+	if known := v.actual.Node(name); known.Health.Suspect() {
+		if probe.BrakeUntil, err = v.monitor.Brake(v.ctx); err == nil {
+			probe.Lease, err = v.monitor.Lease(v.ctx, name)
+		}
+	}
+	v.actual.SetProbe(name, v.actual.Revision(), probe)
+	return err
+}
