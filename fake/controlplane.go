@@ -30,7 +30,7 @@ func (c *Cluster) monitorNodes() {
 		ready := readyOf(node)
 		unknown := ready.Status == v1.ConditionUnknown
 		switch {
-		case !unknown && time.Since(k.renewed) > c.config.LeaseDuration*5/4:
+		case !unknown && (k.statusLost || time.Since(k.renewed) > c.config.LeaseDuration*5/4):
 			c.markUnknown(node)
 		case unknown != hasTaint(node, v1.TaintNodeUnreachable):
 			_ = c.setTaint(node.Name, v1.TaintNodeUnreachable, unknown) // the next tick tries again

@@ -28,6 +28,7 @@ type kubelet struct {
 	// notReady is the message of a Ready=False condition.
 	notReady      string
 	unmountsStuck bool
+	statusLost    bool
 	lease         *coordinationv1.Lease
 	renewed       time.Time
 	reported      time.Time
@@ -40,7 +41,7 @@ func (k *kubelet) boot() {
 	k.Cloud().StartMachine(k.machine)
 	k.bootID = fmt.Sprintf("boot-%d", k.nextSerial())
 	k.mounts, k.podsByUID = map[v1.UniqueVolumeName]struct{}{}, map[types.UID]*podState{}
-	k.mustRegister, k.notReady, k.unmountsStuck = true, "", false
+	k.mustRegister, k.notReady, k.unmountsStuck, k.statusLost = true, "", false, false
 }
 
 func (k *kubelet) online() bool { return !k.partitioned && k.Cloud().isRunning(k.machine) }
@@ -164,16 +165,15 @@ func (k *kubelet) fillStatus(node *v1.Node, inUse []v1.UniqueVolumeName) {
 	node.Status.NodeInfo.BootID, node.Status.VolumesInUse = k.bootID, inUse
 }
 
-// report returns true if the Node already says what the kubelet has to say.
-func (k *kubelet) report(node *v1.Node, inUse []v1.UniqueVolumeName) (current bool) {
+func (k *kubelet) report(node *v1.Node, inUse []v1.UniqueVolumeName) {
 	said, ready := readyOf(node), k.readyCondition()
 	sameHealth := said.Status == ready.Status && said.Message == ready.Message && node.Status.NodeInfo.BootID == k.bootID
-	if sameHealth && slices.Equal(node.Status.VolumesInUse, inUse) {
-		return true
+	if k.statusLost || sameHealth && slices.Equal(node.Status.VolumesInUse, inUse) {
+		return
 	}
 	if next := k.reported.Add(k.config.StatusInterval); sameHealth && time.Now().Before(next) {
 		k.setAlarm(k.name, next)
-		return false
+		return
 	}
 	node = clone(node)
 	k.fillStatus(node, inUse)
@@ -182,7 +182,6 @@ func (k *kubelet) report(node *v1.Node, inUse []v1.UniqueVolumeName) (current bo
 	} else {
 		k.retrySoon()
 	}
-	return false
 }
 
 func (k *kubelet) retrySoon() { k.setAlarm(k.name, time.Now().Add(mountRetry)) }

@@ -129,6 +129,12 @@ func (c *Cluster) SetReady(node string, ready bool) {
 	})
 }
 
+// SetStatusLost makes a Node turn Ready=Unknown although its kubelet goes on renewing its
+// Lease, as when the node controller's view is stale. The kubelet's reports do not arrive.
+func (c *Cluster) SetStatusLost(node string, lost bool) {
+	c.onNode(node, func(k *kubelet) error { k.statusLost = lost; return nil })
+}
+
 // SetUnmountsStuck makes a kubelet's unmounts fail, as on a busy mount, or work again.
 func (c *Cluster) SetUnmountsStuck(node string, stuck bool) {
 	c.onNode(node, func(k *kubelet) error { k.unmountsStuck = stuck; return nil })

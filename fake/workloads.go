@@ -53,6 +53,13 @@ func (c *Cluster) AddWorkload(kind WorkloadKind, name, node string, claims ...st
 	c.control.workloads = append(c.control.workloads, w)
 }
 
+// StopWorkloads ends the replacement of pods. Those that exist stay.
+func (c *Cluster) StopWorkloads() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.control.workloads = nil
+}
+
 // PodOf returns the name of a workload's latest pod.
 func (c *Cluster) PodOf(name string) string {
 	c.mu.Lock()

@@ -1,0 +1,94 @@
+package simulation
+
+import (
+	"slices"
+	"time"
+
+	"github.com/k8s-mooring/mooring"
+)
+
+func isShared(handle string) bool { return handle == sharedVolume }
+
+// attachBegins judges an Attach as it reaches the backend, and returns what to call with its result.
+func (c *checker) attachBegins(who string, a mooring.Attachment) func(error) {
+	r, node := route{a.Volume.Handle, a.Machine.NodeID}, a.Machine.NodeName
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.calls++
+	c.log("%s attaches %s to %s", who, r.handle, r.machine)
+	for other := range c.exposed {
+		if other.handle == r.handle && other.machine != r.machine && !isShared(r.handle) {
+			c.breach("S1: %s is attached to %s while it may be on %s", r.handle, r.machine, other.machine)
+		}
+	}
+	if n := c.nodes[node]; n != nil {
+		if c.judge(n); n.lastLive.Before(c.horizon()) {
+			c.breach("S5: %s is attached to %s, which is not Live", r.handle, node)
+		}
+	} else {
+		c.breach("S5: %s is attached to %s, which never existed", r.handle, node)
+	}
+	e := c.exposed[r]
+	if e == nil {
+		e = &exposure{node: node, since: time.Now()}
+		c.exposed[r] = e
+	}
+	call := c.calls
+	e.lastAttach = call
+	c.checkRecorded(r, e)
+	return func(err error) {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.log("%s attached %s to %s: %v", who, r.handle, r.machine, err)
+		e.confirmed = e.confirmed || err == nil && e.lastDetach < call
+	}
+}
+
+// detachBegins is attachBegins for a Detach.
+func (c *checker) detachBegins(who string, a mooring.Attachment) func(error) {
+	r, node := route{a.Volume.Handle, a.Machine.NodeID}, a.Machine.NodeName
+	mounted, fences := slices.Contains(c.cloud.Writers(r.handle), r.machine), c.cloud.DetachFences(a.Volume)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.calls++
+	c.log("%s detaches %s from %s, force=%t", who, r.handle, r.machine, a.Force)
+	n := c.nodes[node]
+	c.judge(n)
+	ownsName := n.node != nil && n.node.Spec.ProviderID == "fake://"+r.machine
+	// The reads before a detach are live, so no lag excuses these.
+	recently := time.Now().Add(-inFlight - 2*maxLatency)
+	switch {
+	case mounted && ownsName && !n.liveSince.IsZero() && n.liveSince.Before(recently):
+		c.breach("S2: %s is detached from Live node %s, which has it mounted", r.handle, node)
+	case mounted && !fences:
+		c.breach("S2: %s is detached from %s, which goes on writing", r.handle, r.machine)
+	case mounted && !c.outageSince.IsZero() && c.outageSince.Before(c.horizon()):
+		c.breach("the outage brake did not hold %s on %s", r.handle, r.machine)
+	}
+	record := c.records[recordName(r.handle, node)]
+	if record != nil && record.Status.Attached && record.DeletionTimestamp == nil {
+		c.breach("S4: %s is detached from %s while its record says attached", r.handle, node)
+	}
+	if record != nil && record.Status.Attached && ownsName && !n.liveSince.IsZero() && n.liveSince.Before(c.horizon()) {
+		for name, pod := range c.pods {
+			if pod.Spec.NodeName == node && holdsVolumes(pod) && slices.Contains(claimsOf(pod), r.handle) && c.podSince[name].Before(c.horizon()) {
+				c.breach("S6: %s is detached from %s, where pod %s names its claim", r.handle, node, name)
+			}
+		}
+	}
+	call, e := c.calls, c.exposed[r]
+	if e != nil {
+		if e.confirmed {
+			c.lastGood[[2]string{r.handle, node}] = time.Now()
+		}
+		e.lastDetach, e.confirmed = call, false
+	}
+	return func(err error) {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.log("%s detached %s from %s: %v", who, r.handle, r.machine, err)
+		if e != nil && err == nil && e.lastAttach < call && c.exposed[r] == e {
+			delete(c.exposed, r)
+		}
+	}
+}

@@ -1,0 +1,209 @@
+package simulation
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/k8s-mooring/mooring"
+	"github.com/k8s-mooring/mooring/fake"
+	"github.com/k8s-mooring/mooring/internal/harness"
+	"github.com/k8s-mooring/mooring/reconciler"
+)
+
+// settling covers detection, eviction, a late effect, the longest backoff of a kubelet, and a drift check.
+const settling = 7 * time.Minute
+
+// endFaults leaves lost nodes lost.
+func (w *world) endFaults() {
+	w.say("the faults stop")
+	for _, undo := range w.undo {
+		undo()
+	}
+	for len(w.processes) > 1 {
+		w.crash(nil)
+	}
+	for _, node := range w.nodes {
+		w.cluster.SetUnmountsStuck(node, false)
+		w.cluster.SetStatusLost(node, false)
+	}
+	time.Sleep(settling)
+}
+
+// checkSettled is L1: every volume is where it is wanted and nowhere else, or waits for a reason that is true.
+func (w *world) checkSettled() {
+	var pods []*v1.Pod
+	live := map[string]bool{}
+	w.checker.locked(func() {
+		pods = slices.Collect(maps.Values(w.checker.pods))
+		for name, n := range w.checker.nodes {
+			w.checker.judge(n)
+			live[name] = !n.liveSince.IsZero()
+		}
+	})
+	for _, handle := range volumes {
+		waits, has := map[string]reconciler.Wait{}, w.cluster.AttachedTo(handle)
+		for _, e := range w.processes[0].controller.Explain(handle) {
+			if waits[e.Node] = e.Wait; e.Wait.Reason != "" && !w.isTrue(handle, e.Wait, pods, live) {
+				w.fail("L1: %s on %s waits for no good reason: %s", handle, e.Node, e.Wait)
+			}
+		}
+		for _, node := range w.nodes {
+			wanted := slices.ContainsFunc(pods, func(pod *v1.Pod) bool { return wants(pod, handle, node) })
+			switch there := slices.Contains(has, node); {
+			case waits[node].Reason != "":
+			case wanted && live[node] && w.resolves(handle) && (!there || !w.isUsable(handle, node)):
+				w.fail("L1: %s is wanted on %s, is not usable there, and waits for nothing", handle, node)
+			case there && !wanted && !w.isRequested(handle, node) && !slices.ContainsFunc(pods, func(pod *v1.Pod) bool { return lingers(pod, handle, node, live) }):
+				w.fail("L1: %s is on %s, is not wanted there, and waits for nothing", handle, node)
+			}
+		}
+	}
+	var before, after [2]int
+	w.checker.locked(func() { before = [2]int{w.checker.writes, w.checker.calls} })
+	time.Sleep(150 * time.Second)
+	if w.checker.locked(func() { after = [2]int{w.checker.writes, w.checker.calls} }); after != before && !w.retriesRightly() {
+		w.fail("L1: %d writes and %d calls came after everything had settled", after[0]-before[0], after[1]-before[1])
+	}
+}
+
+func wants(pod *v1.Pod, handle, node string) bool {
+	return pod.Spec.NodeName == node && holdsVolumes(pod) && slices.Contains(claimsOf(pod), handle)
+}
+
+// lingers is a terminating pod that only a kubelet can finish, on a node that counts as Live.
+func lingers(pod *v1.Pod, handle, node string, live map[string]bool) bool {
+	return pod.Spec.NodeName == node && live[node] && pod.DeletionTimestamp != nil && slices.Contains(claimsOf(pod), handle)
+}
+
+func (w *world) resolves(handle string) bool {
+	_, noClaim := w.cluster.CoreV1().PersistentVolumeClaims(fake.Namespace).Get(background, handle, metav1.GetOptions{})
+	_, noVolume := w.cluster.CoreV1().PersistentVolumes().Get(background, handle, metav1.GetOptions{})
+	return noClaim == nil && noVolume == nil
+}
+
+func (w *world) isUsable(handle, node string) (usable bool) {
+	w.checker.locked(func() {
+		record, n := w.checker.records[recordName(handle, node)], w.checker.nodes[node].node
+		usable = record != nil && record.Status.Attached && record.DeletionTimestamp == nil &&
+			slices.ContainsFunc(n.Status.VolumesAttached, func(v v1.AttachedVolume) bool { return string(v.Name) == entryPrefix+handle })
+	})
+	return usable
+}
+
+func (w *world) isRequested(handle, node string) bool {
+	return w.setting.mode == reconciler.Sidecar && slices.Contains(w.requests, recordName(handle, node))
+}
+
+// retriesRightly is true if a full node refuses a volume: that fault has not stopped.
+func (w *world) retriesRightly() bool {
+	return slices.ContainsFunc(volumes, func(handle string) bool {
+		return slices.ContainsFunc(w.processes[0].controller.Explain(handle), func(e reconciler.Explanation) bool {
+			return e.Wait.Reason == reconciler.ReasonNodeFull
+		})
+	})
+}
+
+func (w *world) isTrue(handle string, wait reconciler.Wait, pods []*v1.Pod, live map[string]bool) bool {
+	node := wait.Node
+	named := slices.ContainsFunc(pods, func(pod *v1.Pod) bool { return pod.Spec.NodeName == node && slices.Contains(claimsOf(pod), handle) })
+	var inUse, outage, renamed bool
+	w.checker.locked(func() {
+		n, record := w.checker.nodes[node].node, w.checker.records[recordName(handle, node)]
+		inUse = n != nil && slices.Contains(n.Status.VolumesInUse, v1.UniqueVolumeName(entryPrefix+handle))
+		renamed = n != nil && record != nil && !strings.HasSuffix(n.Spec.ProviderID, "/"+record.Annotations[nodeIDKey])
+		outage = !w.checker.outageSince.IsZero()
+	})
+	switch wait.Reason {
+	case reconciler.ReasonCannotFence:
+		return slices.Contains(w.setting.unfenced, handle) && (!live[node] || renamed)
+	case reconciler.ReasonOutageBrake:
+		return outage
+	case reconciler.ReasonStillWanted, reconciler.ReasonHeldElsewhere:
+		return !isShared(handle) && named || w.isRequested(handle, node)
+	case reconciler.ReasonNodeNotLive:
+		return !live[node]
+	case reconciler.ReasonDeadMount, reconciler.ReasonMounted:
+		return inUse && named
+	case reconciler.ReasonClaimUnresolved, reconciler.ReasonUnknownVolume:
+		return !w.resolves(handle)
+	case reconciler.ReasonNodeFull:
+		return len(w.cloud.Disks(w.cluster.MachineID(node))) == w.setting.attachLimit
+	default:
+		return false
+	}
+}
+
+// checkIndependence is L2: a volume whose calls hang does not delay another on the same node.
+func (w *world) checkIndependence() {
+	w.say("one volume hangs, and another comes")
+	defer w.cloud.Inject(fake.Fault{Handle: "stuck", Kind: fake.Hang})()
+	w.cluster.StopWorkloads()
+	// Pods that wait for a node would take the spare one's slots.
+	_ = w.cluster.CoreV1().Pods(fake.Namespace).DeleteCollection(background, metav1.DeleteOptions{}, metav1.ListOptions{FieldSelector: "spec.nodeName="})
+	w.addNode("spare")
+	w.cluster.AddVolume("stuck")
+	w.cluster.AddVolume("free")
+	w.cluster.AddPod("stuck", "spare", "stuck")
+	time.Sleep(time.Second)
+	w.cluster.AddPod("free", "spare", "free")
+	if time.Sleep(w.setting.latency + 500*time.Millisecond); !w.isUsable("free", "spare") {
+		w.fail("L2: a volume that hangs has delayed another")
+	}
+}
+
+// checkNothingLeaks takes every wish away, confirms that every lost machine is off, and expects nothing to be left.
+func (w *world) checkNothingLeaks() {
+	w.say("everything is deleted")
+	for _, name := range w.podNames() {
+		_ = w.cluster.CoreV1().Pods(fake.Namespace).Delete(background, name, *metav1.NewDeleteOptions(0))
+	}
+	for _, name := range w.requests {
+		_ = w.cluster.StorageV1().VolumeAttachments().Delete(background, name, metav1.DeleteOptions{})
+	}
+	current := map[string]bool{}
+	for _, node := range w.nodes {
+		clearOutOfService(w.cluster, node)
+		w.cluster.Heal(node)
+		w.cluster.Reboot(node)
+		current[w.cluster.MachineID(node)] = true
+	}
+	for _, machine := range w.machines {
+		if !current[machine] {
+			w.cloud.StopMachine(machine)
+		}
+	}
+	time.Sleep(130 * time.Second)
+	// A backend that can neither fence nor see machines needs an operator's word for one that lost its name.
+	for _, name := range w.recordNames() {
+		if w.setting.bare && len(w.setting.unfenced) > 0 {
+			w.must(harness.Override(w.cluster, name, mooring.OverrideMachineOff))
+		}
+	}
+	time.Sleep(w.setting.latency*10 + 5*time.Second)
+	for _, machine := range w.machines {
+		if disks := w.cloud.Disks(machine); len(disks) > 0 {
+			w.fail("S3: %v leaked on %s", disks, machine)
+		}
+	}
+	if names := w.recordNames(); len(names) > 0 {
+		w.fail("L1: %d records are left", len(names))
+	}
+	w.checker.locked(func() {
+		for name, n := range w.checker.nodes {
+			if slices.ContainsFunc(n.node.Status.VolumesAttached, func(v v1.AttachedVolume) bool { return !isForeign(v) }) ||
+				slices.ContainsFunc(n.node.Spec.Taints, func(t v1.Taint) bool { return strings.HasPrefix(t.Key, "failover.") }) {
+				w.checker.breach("L1: node %s still has an entry or a taint of ours", name)
+			}
+		}
+	})
+}
+
+func (w *world) recordNames() (names []string) {
+	w.checker.locked(func() { names = slices.Sorted(maps.Keys(w.checker.records)) })
+	return names
+}

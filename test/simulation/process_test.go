@@ -1,0 +1,219 @@
+package simulation
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/k8s-mooring/mooring"
+	"github.com/k8s-mooring/mooring/failover"
+	"github.com/k8s-mooring/mooring/fake"
+	"github.com/k8s-mooring/mooring/internal/harness"
+	"github.com/k8s-mooring/mooring/reconciler"
+)
+
+// maxLatency is the slowest that an API request gets.
+const maxLatency = 1500 * time.Millisecond
+
+var errKilled = errors.New("the process is dead")
+
+// weather is the state of the links between all processes and the API.
+type weather struct {
+	mu         sync.Mutex
+	random     *rand.Rand
+	errorUntil time.Time
+	errorOdds  float64
+	slowUntil  time.Time
+	lags       map[string]lag // by process and resource
+}
+
+type lag struct {
+	by    time.Duration
+	until time.Time
+}
+
+func (w *weather) intercept(r fake.Request, serve func() error) error {
+	w.mu.Lock()
+	latency := time.Millisecond + time.Duration(w.random.Int64N(int64(3*time.Millisecond)))
+	if time.Now().Before(w.slowUntil) {
+		latency = time.Duration(w.random.Int64N(int64(maxLatency))) + time.Millisecond
+	}
+	fails, how := time.Now().Before(w.errorUntil) && w.random.Float64() < w.errorOdds, w.random.IntN(3)
+	w.mu.Unlock()
+	time.Sleep(latency)
+	switch {
+	case !fails:
+		return serve()
+	case how == 0:
+		_ = serve()
+		return apierrors.NewTimeoutError("the reply was lost", 0)
+	case how == 1 && r.IsWrite():
+		return apierrors.NewConflict(schema.GroupResource{Resource: r.Resource}, r.Name, errors.New("injected"))
+	default:
+		return apierrors.NewServiceUnavailable("injected")
+	}
+}
+
+func (w *weather) lag(key string) time.Duration {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if l := w.lags[key]; time.Now().Before(l.until) {
+		return l.by
+	}
+	return 0
+}
+
+// process is one replica: a Controller, perhaps failover, and their way to the API and the backend.
+type process struct {
+	*world
+	name       string
+	client     *fake.Client
+	controller *reconciler.Controller
+	cancel     context.CancelFunc
+	// atStep, if set, runs before and after each write and each call.
+	atStep func(what string)
+
+	mu   sync.Mutex
+	dead bool
+	busy map[route]bool
+}
+
+func (w *world) spawn(name string, atStep func(*process, string)) *process {
+	p := &process{world: w, name: name, busy: map[route]bool{}, atStep: func(string) {}}
+	if atStep != nil {
+		p.atStep = func(what string) { atStep(p, what) }
+	}
+	var ctx context.Context
+	ctx, p.cancel = context.WithCancel(context.Background())
+	run := func(start func(context.Context) error) {
+		w.cluster.Run(func(closed context.Context) error {
+			defer context.AfterFunc(closed, p.kill)()
+			return start(ctx)
+		})
+	}
+	var backend mooring.Backend = p
+	if w.setting.bare {
+		backend = harness.Bare(p)
+	}
+	p.client = w.cluster.API().Connect(fake.Link{Intercept: p.intercept, WatchLag: func(resource string) time.Duration { return w.weather.lag(name + resource) }})
+	var err error
+	p.controller, err = reconciler.New(p.client, backend, reconciler.Config{
+		Driver: fake.Driver, Mode: w.setting.mode, RetryMax: 20 * time.Second, Logger: harness.Silent(), MaxCalls: w.setting.maxCalls,
+	})
+	w.must(err)
+	run(p.controller.Start)
+	if w.setting.failover {
+		mover, err := failover.New(w.cluster.API().Connect(fake.Link{Intercept: p.interceptFailover}), backend, failover.Config{
+			Driver: fake.Driver, OnShutdown: true, Logger: harness.Silent(),
+		})
+		w.must(err)
+		run(mover.Start)
+	}
+	return p
+}
+
+// kill cuts the process off at once, as if it had crashed.
+func (p *process) kill() {
+	p.mu.Lock()
+	p.dead = true
+	p.mu.Unlock()
+	p.cancel()
+}
+
+func (p *process) isDead() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.dead
+}
+
+// step does one thing to the outside world, unless the process dies first.
+func (p *process) step(what string, do func() error) error {
+	if p.atStep("before " + what); p.isDead() {
+		return errKilled
+	}
+	err := do()
+	if p.atStep("after " + what); p.isDead() {
+		return errKilled
+	}
+	return err
+}
+
+func (p *process) intercept(r fake.Request, serve func() error) error {
+	return p.weather.intercept(r, func() error {
+		if p.isDead() {
+			return errKilled
+		}
+		if !r.IsWrite() {
+			return serve()
+		}
+		p.checker.locked(func() { p.checker.writes++ })
+		if r.Resource == "events" {
+			return serve()
+		}
+		return p.step(r.Verb+" "+r.Resource+"/"+r.Subresource, serve)
+	})
+}
+
+func (p *process) interceptFailover(r fake.Request, serve func() error) error {
+	return p.intercept(r, func() error {
+		if r.Verb == "delete" {
+			p.checker.locked(func() { p.checker.removing[r.Name] = true })
+			defer p.checker.locked(func() { delete(p.checker.removing, r.Name) })
+		}
+		return serve()
+	})
+}
+
+func (p *process) call(what string, a mooring.Attachment, begins func(string, mooring.Attachment) func(error), do func() error) error {
+	line := route{handle: a.Volume.Handle}
+	if isShared(line.handle) {
+		line.machine = a.Machine.NodeName
+	}
+	return p.step(what, func() error {
+		p.mu.Lock()
+		overlaps := p.busy[line]
+		p.busy[line] = true
+		p.mu.Unlock()
+		if overlaps {
+			p.checker.locked(func() { p.checker.breach("S7: %s has two calls in flight for %s", p.name, line.handle) })
+		}
+		ends := begins(p.name, a)
+		err := do()
+		ends(err)
+		p.mu.Lock()
+		delete(p.busy, line)
+		p.mu.Unlock()
+		return err
+	})
+}
+
+func (p *process) Attach(ctx context.Context, a mooring.Attachment) (publishContext map[string]string, err error) {
+	err = p.call("Attach", a, p.checker.attachBegins, func() (err error) {
+		publishContext, err = p.cloud.Attach(ctx, a)
+		return err
+	})
+	return publishContext, err
+}
+
+func (p *process) Detach(ctx context.Context, a mooring.Attachment) error {
+	return p.call("Detach", a, p.checker.detachBegins, func() error { return p.cloud.Detach(ctx, a) })
+}
+
+func (p *process) DetachFences(v mooring.Volume) bool { return p.cloud.DetachFences(v) }
+
+func (p *process) ListAttachments(ctx context.Context) (map[string][]string, error) {
+	listed, err := p.cloud.ListAttachments(ctx)
+	time.Sleep(p.setting.latency) // so that it is out of date when it arrives
+	return listed, err
+}
+
+func (p *process) MachineState(ctx context.Context, m mooring.Machine) (mooring.MachineState, error) {
+	state, err := p.cloud.MachineState(ctx, m)
+	time.Sleep(p.setting.latency)
+	return state, err
+}

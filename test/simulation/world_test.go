@@ -1,0 +1,132 @@
+package simulation
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/k8s-mooring/mooring/fake"
+	"github.com/k8s-mooring/mooring/reconciler"
+)
+
+const (
+	sharedVolume  = "shared"
+	leaseDuration = 40 * time.Second
+)
+
+var volumes = []string{"a", "b", "c", sharedVolume}
+
+// setting is what stays the same throughout a history.
+type setting struct {
+	mode                      reconciler.Mode
+	nodes                     int
+	unfenced                  []string
+	bare, failover            bool
+	maxCalls, attachLimit     int
+	latency, status, stopping time.Duration
+}
+
+type world struct {
+	setting setting
+	cluster *fake.Cluster
+	cloud   *fake.Cloud
+	checker *checker
+	weather *weather
+	nodes   []string
+
+	processes []*process
+	// undo ends the faults that are in force.
+	undo []func()
+	// machines has every machine that there has been.
+	machines []string
+	// requests has the VolumeAttachments that the other writer made.
+	requests []string
+	// disturbed has, for each node, when it was last given work that a drain need not wait for.
+	disturbed map[string]time.Time
+	serial    int
+}
+
+func newWorld(s setting, seed uint64) *world {
+	cloud := fake.NewCloud(fake.CloudConfig{Latency: s.latency, AttachLimit: s.attachLimit})
+	w := &world{
+		setting: s, cloud: cloud, disturbed: map[string]time.Time{},
+		weather: &weather{random: rand.New(rand.NewPCG(seed, 1)), lags: map[string]lag{}},
+		cluster: fake.NewCluster(fake.Config{Cloud: cloud, LeaseDuration: leaseDuration, EvictAfter: time.Minute, StatusInterval: s.status, StopTime: s.stopping}),
+	}
+	w.checker = newChecker(w.cluster, leaseDuration)
+	for i := range s.nodes {
+		w.addNode(fmt.Sprintf("n%d", i))
+	}
+	for _, handle := range volumes {
+		w.addVolume(handle)
+		cloud.SetFencing(handle, !slices.Contains(s.unfenced, handle))
+	}
+	return w
+}
+
+func (w *world) addNode(name string) {
+	w.cluster.AddNodes(name)
+	w.nodes, w.machines = append(w.nodes, name), append(w.machines, w.cluster.MachineID(name))
+}
+
+func (w *world) addVolume(handle string) {
+	if isShared(handle) {
+		w.cluster.AddVolume(handle, v1.ReadWriteMany)
+	} else {
+		w.cluster.AddVolume(handle)
+	}
+}
+
+func (w *world) name(prefix string) string {
+	w.serial++
+	return fmt.Sprintf("%s%d", prefix, w.serial)
+}
+
+func (w *world) say(format string, args ...any) {
+	w.checker.locked(func() { w.checker.log("> "+format, args...) })
+}
+
+func (w *world) fail(format string, args ...any) {
+	w.checker.locked(func() { w.checker.breach(format, args...) })
+}
+
+func (w *world) must(err error) {
+	if err != nil {
+		w.fail("the simulation itself failed: %v", err)
+	}
+}
+
+func (w *world) failed() (failed bool) {
+	w.checker.locked(func() { failed = len(w.checker.breaches) > 0 })
+	return failed
+}
+
+// verdict is the first breach, or "", and everything that led to it.
+type verdict struct{ breach, history string }
+
+func (w *world) close() verdict {
+	if joined, ok := w.cluster.Close().(interface{ Unwrap() []error }); ok {
+		for _, err := range joined.Unwrap() {
+			// The checker judges overlap for each process, and mounts with allowance for slow requests.
+			if v, ok := errors.AsType[fake.Violation](err); !ok || v.Kind != fake.OverlappingCalls && !w.isRevivalRace(v) {
+				w.fail("%v", err)
+			}
+		}
+	}
+	if len(w.checker.breaches) == 0 {
+		return verdict{}
+	}
+	history := w.checker.history
+	end := slices.IndexFunc(history, func(line string) bool { return strings.Contains(line, "!!!") })
+	return verdict{breach: w.checker.breaches[0], history: strings.Join(history[:end+1], "\n")}
+}
+
+// isRevivalRace is a fenced detach that met a kubelet which had only just come back.
+func (w *world) isRevivalRace(v fake.Violation) bool {
+	return v.Kind == fake.DetachUnderMount && strings.Contains(v.Error(), "in touch") && !slices.Contains(w.setting.unfenced, v.Handle)
+}
