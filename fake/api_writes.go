@@ -1,6 +1,7 @@
 package fake
 
 import (
+	"bytes"
 	"fmt"
 	"reflect"
 	"slices"
@@ -90,11 +91,19 @@ func (a *API) update(t *table, next object, subresource string) (object, error) 
 	if err := validate(t, old, next); err != nil {
 		return nil, err
 	}
-	if equality.Semantic.DeepEqual(old, next) {
+	if sameOnTheWire(old, next) {
 		return old, nil
 	}
 	a.commit(t, old, next, isFinished(next))
 	return next, nil
+}
+
+// sameOnTheWire is how a real server tells a write that changes nothing.
+func sameOnTheWire(a, b object) bool {
+	type message interface{ Marshal() ([]byte, error) }
+	first, err := a.(message).Marshal()
+	second, otherErr := b.(message).Marshal()
+	return err == nil && otherErr == nil && bytes.Equal(first, second)
 }
 
 func nonZero[T comparable](value T) *T {

@@ -7,13 +7,12 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	v1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/retry"
 
-	"github.com/k8s-mooring/mooring/internal/keys"
+	"github.com/k8s-mooring/mooring/internal/objects"
 )
 
 // kubelet is the software on one machine. The Cluster's lock guards it.
@@ -66,10 +65,8 @@ func (k *kubelet) resume() error {
 }
 
 func (k *kubelet) register() error {
-	node := &v1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: k.name, Annotations: map[string]string{keys.ManagedNode: "true"}},
-		Spec:       v1.NodeSpec{ProviderID: "fake://" + k.machine},
-	}
+	node := objects.Node(k.name)
+	node.Spec.ProviderID, node.Status.Conditions = "fake://"+k.machine, nil
 	k.fillStatus(node, k.mountedNames())
 	nodes := k.CoreV1().Nodes()
 	stored, err := nodes.Create(k.ctx, node, metav1.CreateOptions{})
@@ -87,15 +84,14 @@ func (k *kubelet) register() error {
 	}
 	k.nodeUID, k.lease = stored.UID, nil
 	k.deleteNodeDependents(k.name)
-	_, err = k.StorageV1().CSINodes().Create(k.ctx, &storagev1.CSINode{
-		ObjectMeta: k.owned(),
-		Spec:       storagev1.CSINodeSpec{Drivers: []storagev1.CSINodeDriver{{Name: k.config.Driver, NodeID: k.machine}}},
-	}, metav1.CreateOptions{})
+	csiNode := objects.CSINode(k.name, k.config.Driver, k.machine)
+	csiNode.OwnerReferences = k.owner()
+	_, err = k.StorageV1().CSINodes().Create(k.ctx, csiNode, metav1.CreateOptions{})
 	return err
 }
 
-func (k *kubelet) owned() metav1.ObjectMeta {
-	return metav1.ObjectMeta{Name: k.name, OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: k.name, UID: k.nodeUID}}}
+func (k *kubelet) owner() []metav1.OwnerReference {
+	return []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: k.name, UID: k.nodeUID}}
 }
 
 // ownNode is nil while the kubelet has no Node. Like a real one, it registers only when it starts.
@@ -117,16 +113,15 @@ func (k *kubelet) heartbeat() {
 func (k *kubelet) renewLease() (err error) {
 	leases := k.CoordinationV1().Leases(v1.NamespaceNodeLease)
 	now, lease := time.Now(), k.lease
-	renewal := new(metav1.NewMicroTime(now.Truncate(time.Microsecond)))
+	renewed := objects.Lease(k.name, now, k.config.LeaseDuration)
 	if lease == nil {
 		lease, err = leases.Get(k.ctx, k.name, metav1.GetOptions{})
 	}
 	if apierrors.IsNotFound(err) {
-		lease, err = leases.Create(k.ctx, &coordinationv1.Lease{ObjectMeta: k.owned(), Spec: coordinationv1.LeaseSpec{
-			HolderIdentity: &k.name, LeaseDurationSeconds: new(int32(k.config.LeaseDuration / time.Second)), RenewTime: renewal,
-		}}, metav1.CreateOptions{})
+		renewed.OwnerReferences = k.owner()
+		lease, err = leases.Create(k.ctx, renewed, metav1.CreateOptions{})
 	} else if err == nil {
-		lease.Spec.RenewTime = renewal
+		lease.Spec = renewed.Spec
 		lease, err = leases.Update(k.ctx, lease, metav1.UpdateOptions{})
 	}
 	if k.lease = nil; err == nil {

@@ -6,13 +6,11 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/k8s-mooring/mooring/internal/objects"
 	"github.com/k8s-mooring/mooring/internal/pods"
 )
-
-const appLabel = "app"
 
 // keep is note for a caller that does not hold the lock.
 func (c *Cluster) keep(err error) {
@@ -24,62 +22,19 @@ func (c *Cluster) keep(err error) {
 // AddVolume creates a PV and a claim bound to it. Both have this name, which is also
 // the volume's handle. It is ReadWriteOnce unless modes are given.
 func (c *Cluster) AddVolume(name string, modes ...v1.PersistentVolumeAccessMode) {
-	if len(modes) == 0 {
-		modes = []v1.PersistentVolumeAccessMode{v1.ReadWriteOnce}
-	}
-	c.AddPersistentVolume(name, v1.PersistentVolumeSpec{
-		AccessModes:            modes,
-		PersistentVolumeSource: v1.PersistentVolumeSource{CSI: &v1.CSIPersistentVolumeSource{Driver: c.config.Driver, VolumeHandle: name}},
-	})
+	c.AddPersistentVolume(name, objects.Spec(c.config.Driver, name, modes...))
 }
 
 // AddPersistentVolume is AddVolume for any spec. It fills in the capacity and the claim.
 func (c *Cluster) AddPersistentVolume(name string, spec v1.PersistentVolumeSpec) {
-	if err := c.addBound(name, spec); err != nil {
+	if err := objects.CreateBound(c.ctx, c, name, spec); err != nil {
 		c.keep(fmt.Errorf("add volume %q: %w", name, err))
 	}
 }
 
-func (c *Cluster) addBound(name string, spec v1.PersistentVolumeSpec) error {
-	spec.Capacity = v1.ResourceList{v1.ResourceStorage: resource.MustParse("1Gi")}
-	claims := c.CoreV1().PersistentVolumeClaims(Namespace)
-	claim, err := claims.Create(c.ctx, &v1.PersistentVolumeClaim{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{"pv.kubernetes.io/bind-completed": "yes"}},
-		Spec: v1.PersistentVolumeClaimSpec{
-			AccessModes: spec.AccessModes, VolumeMode: spec.VolumeMode, VolumeName: name,
-			Resources: v1.VolumeResourceRequirements{Requests: spec.Capacity},
-		},
-	}, metav1.CreateOptions{})
-	if err != nil {
-		return err
-	}
-	spec.ClaimRef = &v1.ObjectReference{Namespace: Namespace, Name: name, UID: claim.UID}
-	pv := &v1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: spec}
-	if _, err = c.CoreV1().PersistentVolumes().Create(c.ctx, pv, metav1.CreateOptions{}); err != nil {
-		return err
-	}
-	claim.Status = v1.PersistentVolumeClaimStatus{Phase: v1.ClaimBound, AccessModes: spec.AccessModes, Capacity: spec.Capacity}
-	_, err = claims.UpdateStatus(c.ctx, claim, metav1.UpdateOptions{})
-	return err
-}
-
-func newPod(name, node string, claims []string) *v1.Pod {
-	pod := &v1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{appLabel: name}},
-		Spec:       v1.PodSpec{NodeName: node, Containers: []v1.Container{{Name: "app", Image: "example.invalid/app"}}},
-	}
-	for i, claim := range claims {
-		volume := v1.Volume{Name: fmt.Sprintf("data-%d", i)}
-		volume.PersistentVolumeClaim = &v1.PersistentVolumeClaimVolumeSource{ClaimName: claim}
-		pod.Spec.Volumes = append(pod.Spec.Volumes, volume)
-		pod.Spec.Containers[0].VolumeMounts = append(pod.Spec.Containers[0].VolumeMounts, v1.VolumeMount{Name: volume.Name, MountPath: "/" + volume.Name})
-	}
-	return pod
-}
-
 // AddPod creates a pod with no controller and the label app=NAME. An empty node leaves the choice to the scheduler.
 func (c *Cluster) AddPod(name, node string, claims ...string) {
-	_, err := c.CoreV1().Pods(Namespace).Create(c.ctx, newPod(name, node, claims), metav1.CreateOptions{})
+	_, err := c.CoreV1().Pods(Namespace).Create(c.ctx, objects.Pod(name, node, claims...), metav1.CreateOptions{})
 	c.keep(err)
 }
 

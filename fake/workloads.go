@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 
 	"github.com/k8s-mooring/mooring/internal/feed"
+	"github.com/k8s-mooring/mooring/internal/objects"
 	"github.com/k8s-mooring/mooring/internal/pods"
 )
 
@@ -76,8 +77,8 @@ func (c *Cluster) createReplica(w *workload, node string) error {
 	if w.kind != StatefulSet {
 		name = fmt.Sprintf("%s-%d", w.name, c.nextSerial())
 	}
-	pod := newPod(name, node, w.claims)
-	pod.Labels[appLabel] = w.name
+	pod := objects.Pod(name, node, w.claims...)
+	pod.Labels[objects.AppLabel] = w.name
 	pod.OwnerReferences = []metav1.OwnerReference{{
 		APIVersion: "apps/v1", Kind: string(w.kind), Name: w.name, UID: types.UID("workload-" + w.name), Controller: new(true),
 	}}
@@ -134,7 +135,7 @@ func (c *Cluster) AddBudget(name string, minAvailable int32, over ...string) {
 		Spec: policyv1.PodDisruptionBudgetSpec{
 			MinAvailable: new(intstr.FromInt32(minAvailable)),
 			Selector: &metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{
-				{Key: appLabel, Operator: metav1.LabelSelectorOpIn, Values: over},
+				{Key: objects.AppLabel, Operator: metav1.LabelSelectorOpIn, Values: over},
 			}},
 		},
 	}, metav1.CreateOptions{})

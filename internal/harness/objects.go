@@ -17,6 +17,7 @@ import (
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/fake"
 	"github.com/k8s-mooring/mooring/internal/keys"
+	"github.com/k8s-mooring/mooring/internal/objects"
 	"github.com/k8s-mooring/mooring/internal/patch"
 	"github.com/k8s-mooring/mooring/reconciler"
 )
@@ -209,3 +210,6 @@ func (h *H) AwaitClean(handle string) {
 	h.T.Helper()
 	h.Await("nothing is left", func() bool { return h.On(handle)() && len(h.Records()) == 0 })
 }
+
+// Spec is the PV spec of a single-node volume of the fake's driver.
+func Spec(handle string) v1.PersistentVolumeSpec { return objects.Spec(fake.Driver, handle) }

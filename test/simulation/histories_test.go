@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -98,6 +99,9 @@ func (s script) shrink(t *testing.T, v verdict) (script, verdict) {
 }
 
 func TestHistoriesKeepThePromises(t *testing.T) {
+	// The heap is tiny, so by default it would be collected all the time.
+	usual := debug.SetGCPercent(1000)
+	t.Cleanup(func() { debug.SetGCPercent(usual) })
 	var next atomic.Uint64
 	var failed atomic.Bool
 	for worker := range runtime.GOMAXPROCS(0) {
