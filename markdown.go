@@ -15,6 +15,7 @@ import (
 
 	"github.com/k8s-mooring/mooring/internal/apierr"
 	"github.com/k8s-mooring/mooring/internal/keys"
+	"github.com/k8s-mooring/mooring/internal/nodes"
 	"github.com/k8s-mooring/mooring/internal/patch"
 )
 
@@ -70,7 +71,7 @@ func writeDownMark(ctx context.Context, client kubernetes.Interface, meant *v1.N
 	}
 	mark := downMark{
 		Version: 1, NodeUID: node.UID, BootID: node.Status.NodeInfo.BootID,
-		Heartbeat: readyCondition(node).LastHeartbeatTime.UTC(),
+		Heartbeat: nodes.Ready(node).LastHeartbeatTime.UTC(),
 	}
 	lease, err := client.CoordinationV1().Leases(v1.NamespaceNodeLease).Get(ctx, node.Name, metav1.GetOptions{})
 	if err != nil && !apierr.Gone(err) {

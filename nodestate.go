@@ -5,6 +5,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/k8s-mooring/mooring/internal/nodes"
 )
 
 // NodeState says how far a node's own reports can be trusted.
@@ -54,7 +56,7 @@ type NodeHealth struct {
 
 // HealthOf reads a Node's health.
 func HealthOf(node *v1.Node) NodeHealth {
-	ready := readyCondition(node)
+	ready := nodes.Ready(node)
 	h := NodeHealth{UID: node.UID, BootID: node.Status.NodeInfo.BootID, Ready: ready.Status}
 	for _, taint := range node.Spec.Taints {
 		h.PowerTaint = h.PowerTaint || taint.Key == v1.TaintNodeOutOfService || taint.Key == taintCloudShutdown
@@ -69,15 +71,6 @@ func HealthOf(node *v1.Node) NodeHealth {
 // and is not suspect is Live.
 func (h NodeHealth) Suspect() bool {
 	return h.Ready == v1.ConditionUnknown || h.PowerTaint || h.MarkedDown
-}
-
-func readyCondition(node *v1.Node) v1.NodeCondition {
-	for _, condition := range node.Status.Conditions {
-		if condition.Type == v1.NodeReady {
-			return condition
-		}
-	}
-	return v1.NodeCondition{}
 }
 
 // Lease is a reading of a node's Lease. The zero value is a missing Lease.
@@ -115,8 +108,8 @@ func Judge(e Evidence, now time.Time) (NodeState, Proof) {
 	silent := e.Health.Ready == v1.ConditionUnknown && !renewing
 	live := !e.Deleted && !silent
 	switch {
-	// Deleting a Node deletes its Lease, so a missing one says nothing against Ready=True.
-	case e.Health.PowerTaint && !renewing && (!missing || e.Health.Ready != v1.ConditionTrue):
+	// Deleting a Node deletes its Lease, so a missing one counts only if the kubelet was silent anyway.
+	case e.Health.PowerTaint && (silent || !renewing && !missing):
 		return Down, ProofTaint
 	case e.Health.MarkedDown && !e.Lease.Renewed.After(e.Health.MarkedRenewal):
 		return Down, ProofMarkDown

@@ -98,7 +98,7 @@ func (c *Cache) unfile(old, next *Record) {
 		if node := c.Node(old.Node); node.Exists && !node.Health.Suspect() && node.InUse(old.Handle) {
 			lost := *old
 			lost.Kind, lost.Deleting, lost.Attached, lost.Saved.WasAttached = Lost, false, false, true
-			a.Others = append(slices.Clone(a.Others), &lost)
+			a.Others, c.lost[old.Placement] = append(slices.Clone(a.Others), &lost), struct{}{}
 		}
 	}
 }
@@ -130,7 +130,15 @@ func (c *Cache) file(r, old *Record) {
 		c.explainStray(r)
 	}
 	if r.Mountable() && len(a.Others) > 0 {
+		c.dropLost(r.Placement)
+	}
+}
+
+func (c *Cache) dropLost(p mooring.Placement) {
+	delete(c.lost, p)
+	if a := c.attachments[p]; a != nil {
 		a.Others = slices.DeleteFunc(slices.Clone(a.Others), func(other *Record) bool { return other.Kind == Lost })
+		c.dropIfEmpty(p)
 	}
 }
 

@@ -35,6 +35,7 @@ type Cache struct {
 	nodesByHandle   index.Index[string, string]
 	handlesByNode   index.Index[string, string]
 	unidentified    map[string]*Record
+	lost            map[mooring.Placement]struct{}
 
 	strays  map[string][]string // handle to node IDs that no record explains
 	touched map[string]struct{} // handles that changed during a listing; nil outside one
@@ -51,6 +52,7 @@ func New(driver string, translator mooring.Translator) *Cache {
 		handles:      map[string]string{},
 		counts:       map[Phase]int{},
 		unidentified: map[string]*Record{},
+		lost:         map[mooring.Placement]struct{}{},
 		strays:       map[string][]string{},
 	}
 }

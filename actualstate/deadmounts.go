@@ -46,7 +46,7 @@ func (c *Cache) AddDeadMount(p mooring.Placement, from Saved) {
 func (n *Node) DeadMount(handle string, now time.Time) bool {
 	mount, known := n.dead[handle]
 	sameBoot := mount.bootID == n.Health.BootID && (mount.bootID != "" || mount.nodeUID == n.Health.UID)
-	return known && n.Exists && sameBoot && (n.InUse(handle) || n.Former != nil && now.Before(n.Settled))
+	return known && n.Exists && sameBoot && (n.InUse(handle) || now.Before(n.Settled))
 }
 
 // DeadMountAnnotation returns what the Node's dead-mount annotation should be, "" for

@@ -3,6 +3,7 @@ package actualstate
 import (
 	"maps"
 	"slices"
+	"sync"
 
 	"github.com/k8s-mooring/mooring"
 )
@@ -14,7 +15,7 @@ type Listing uint8
 const (
 	// Consistent means that no listing speaks against the record.
 	Consistent Listing = iota
-	// Doubtful means that the listing does not show the attachment, but does not rule it out.
+	// Doubtful means that two listings in a row have left the volume out.
 	Doubtful
 	// Missing means that the listing shows the volume, and not on this machine.
 	Missing
@@ -27,7 +28,7 @@ const absencesToDoubt = 2
 // EndListing. Volumes that change in between are left for the next one.
 func (c *Cache) BeginListing() { c.touched = map[string]struct{}{} }
 
-// Touch says that a backend call for the placement is about to start, or has ended.
+// Touch says that an Attach for the placement is about to start, or has ended.
 // That outdates what any listing said of it.
 func (c *Cache) Touch(p mooring.Placement) {
 	c.touch(p.Handle)
@@ -63,12 +64,14 @@ func (c *Cache) EndListing(listed map[string][]string) (changed []mooring.Placem
 	}
 	c.strays = strays
 
+	known := sync.OnceValue(c.knownMachines)
+	isUnknown := func(id string) bool { return !known()[id] }
 	for p, a := range c.attachments {
 		if _, moved := touched[p.Handle]; moved || !a.Main.Claimed() || a.Main.Kind != Main || a.Main.Saved.NodeID == "" {
 			continue
 		}
 		machines, shown := listed[p.Handle]
-		if verdict := a.compare(machines, shown, len(strays[p.Handle]) > 0); verdict != a.Listing {
+		if verdict := a.compare(machines, shown, slices.ContainsFunc(strays[p.Handle], isUnknown)); verdict != a.Listing {
 			a.Listing = verdict
 			changed = append(changed, p)
 		}
@@ -85,14 +88,19 @@ func (a *Attachment) compare(machines []string, shown, onUnknownMachine bool) Li
 		return a.Listing
 	}
 	a.absences = 0
-	switch {
-	case slices.Contains(machines, a.Main.Saved.NodeID):
+	// An ID that no node has may be this machine's, under another spelling.
+	if onUnknownMachine || slices.Contains(machines, a.Main.Saved.NodeID) {
 		return Consistent
-	case onUnknownMachine: // it may be this machine, under another spelling
-		return Doubtful
-	default:
-		return Missing
 	}
+	return Missing
+}
+
+func (c *Cache) knownMachines() map[string]bool {
+	known := make(map[string]bool, len(c.nodes))
+	for _, n := range c.nodes {
+		known[n.nodeID] = true
+	}
+	return known
 }
 
 // findStrays looks only at volumes that the cluster knows: a backend may serve many clusters.

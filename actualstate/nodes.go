@@ -50,7 +50,7 @@ type Node struct {
 
 // Former is the last state of a deleted Node.
 type Former struct {
-	// Health has only the UID and the boot ID if the deletion itself was not seen.
+	// Health has only the UID and the boot ID if the node may have been Live to the end.
 	Health mooring.NodeHealth
 
 	seen  bool
@@ -150,7 +150,8 @@ func (c *Cache) DeleteNode(name string, final *v1.Node, now time.Time) []mooring
 
 func (n *Node) retire(seen bool) {
 	former := &Former{Health: n.Health, seen: seen, inUse: n.inUse}
-	if !seen {
+	// The Lease goes with the Node, and with it the proof that a suspect node was Live.
+	if !seen || n.probedLive() {
 		former.Health = mooring.NodeHealth{UID: n.Health.UID, BootID: n.Health.BootID}
 	}
 	for handle, mount := range n.dead {

@@ -46,6 +46,14 @@ func (c *Cache) SetProbe(node string, asked Revision, probe Probe) {
 	}
 }
 
+func (n *Node) probedLive() bool {
+	if n.Probe == nil {
+		return false
+	}
+	state, _ := mooring.Judge(mooring.Evidence{Health: n.Health, Lease: n.Probe.Lease}, n.Probe.At)
+	return state == mooring.Live
+}
+
 // SetMachineOff stores a [mooring.MachineChecker]'s answer, unless the node has changed since asked.
 // It reports whether that is news.
 func (c *Cache) SetMachineOff(m mooring.Machine, asked Revision, off bool) bool {
@@ -64,9 +72,14 @@ func (c *Cache) SetMachineOff(m mooring.Machine, asked Revision, off bool) bool 
 // MachineOff reports whether the backend has said that the machine with this ID is stopped or gone.
 func (n *Node) MachineOff(nodeID string) bool { return slices.Contains(n.off, nodeID) }
 
-// Sweep drops every probe, and forgets Nodes that were deleted long ago and have no
-// record left. It returns the nodes that had a probe. Call it now and then.
+// Sweep drops every probe, and forgets [Lost] records that are no longer in use and Nodes
+// that were deleted long ago. It returns the nodes that had a probe. Call it now and then.
 func (c *Cache) Sweep(now time.Time) (probed []string) {
+	for p := range c.lost {
+		if c.attachments[p] == nil || !c.Node(p.Node).InUse(p.Handle) {
+			c.dropLost(p)
+		}
+	}
 	for name, n := range c.nodes {
 		if n.Probe != nil {
 			n.Probe, probed = nil, append(probed, name)

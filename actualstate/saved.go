@@ -25,6 +25,10 @@ type Saved struct {
 	NodeUID    types.UID `json:"nodeUID,omitempty"`
 	BootID     string    `json:"bootID,omitempty"`
 
+	// Rebooted is true if BootID was brought up to date on the same Node object. It may then be
+	// a successor's, whose CSINode still had NodeID, so it does not vouch for a later node ID.
+	Rebooted bool `json:"rebooted,omitempty"`
+
 	// Fences is the backend's answer to DetachFences.
 	Fences    bool `json:"fences,omitempty"`
 	MultiNode bool `json:"multiNode,omitempty"`

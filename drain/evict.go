@@ -80,7 +80,11 @@ func (s *step) lowestOrder() (lowest int) {
 
 func (s *step) block(residents []resident, reason PodReason) {
 	for _, r := range residents {
-		s.result.Pods = append(s.result.Pods, Pod{Namespace: r.Namespace, Name: r.Name, Reason: reason})
+		pod := Pod{Namespace: r.Namespace, Name: r.Name, Reason: reason}
+		if isLeaving(r) {
+			pod.Reason = Terminating
+		}
+		s.result.Pods = append(s.result.Pods, pod)
 	}
 }
 

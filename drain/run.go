@@ -9,7 +9,6 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 
@@ -47,26 +46,22 @@ type run struct {
 // Run drains the node, woken by watches, and returns a nil error only if Result.Done.
 //
 // An attempt lasts until its timeout, through errors and API outages. Run gives up when
-// the attempts are used or ctx ends, and at once if it lacks a permission or only pods
-// that it may not evict are left. The Result then names what blocks. The node stays cordoned.
+// the attempts are used or ctx ends, and at once if only pods that it may not evict are
+// left. The Result then names what blocks. The node stays cordoned.
 func (d *Drainer) Run(ctx context.Context, node Node, hooks Hooks) (Result, error) {
 	r := &run{Drainer: d, node: node, hooks: hooks, wake: make(chan struct{}, 1), result: Result{Outcome: Blocked, Node: node}}
 	if node.Name == "" {
 		return r.result, errors.New("drain: Run needs the node's Name")
 	}
-	ctx, stop := context.WithCancelCause(d.withLogger(ctx))
+	ctx, stop := context.WithCancel(d.withLogger(ctx))
 	var helpers sync.WaitGroup
 	defer helpers.Wait()
-	defer stop(nil)
+	defer stop()
 	if hooks.Heartbeat != nil {
 		helpers.Go(func() { r.beat(ctx) })
 	}
 	for _, f := range r.feeds() {
-		helpers.Go(func() {
-			if err := f.Run(ctx); err != nil {
-				stop(err)
-			}
-		})
+		helpers.Go(func() { keepRunning(ctx, f, r.wake) })
 	}
 	var leave func()
 	r.watch, leave = d.watch.join(ctx, d.client, node.Name, r.wake)
@@ -126,7 +121,7 @@ func (r *run) attempt(ctx context.Context, number int) (final bool) {
 		if r.hooks.Progress != nil {
 			r.hooks.Progress(result, err)
 		}
-		if result.Done() || apierrors.IsForbidden(err) || err == nil && isRefused(result) {
+		if result.Done() || err == nil && isRefused(result) {
 			return true
 		}
 		spacing := min(stepSpacing, result.RetryAfter)

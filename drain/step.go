@@ -108,7 +108,7 @@ func (s *step) run() error {
 	for i, batch := range batches {
 		later := slices.Concat(batches[i+1:]...)
 		// The pods of a later batch may be what unmounts the volumes of an earlier one.
-		if batch[0].order > s.lowestOrder() && !s.lost && !slices.ContainsFunc(batch, isLeaving) {
+		if batch[0].order > s.lowestOrder() && !s.lost {
 			if err := s.checkVolumes(slices.Concat(staying, batch, later)); err != nil || len(s.result.Volumes) > 0 {
 				s.block(append(batch, later...), Queued)
 				return err

@@ -55,6 +55,8 @@ type holdings struct {
 	names []string
 	// plugins has the prefixes of in-tree volumes, whose unique names cannot be worked out here.
 	plugins []string
+	// inline is true if it has an in-tree disk in its spec, whose VolumeAttachment names no PV.
+	inline bool
 }
 
 func (s *step) holdingsOf(r resident) (*holdings, error) {
@@ -72,6 +74,8 @@ func (s *step) holdingsOf(r resident) (*holdings, error) {
 	}
 	for _, volume := range r.Spec.Volumes {
 		notePlugins(volume.ISCSI != nil, volume.FC != nil)
+		h.inline = h.inline || volume.AWSElasticBlockStore != nil || volume.GCEPersistentDisk != nil ||
+			volume.AzureDisk != nil || volume.Cinder != nil || volume.VsphereVolume != nil || volume.PortworxVolume != nil
 	}
 	for claim := range pods.Claims(r.Pod) {
 		pv, err := pods.BoundVolume(s.ctx, s.client, r.Namespace, claim)
@@ -112,6 +116,7 @@ func (s *step) checkVolumes(staying []resident) error {
 			return err
 		}
 		held.names, held.plugins = append(held.names, h.names...), append(held.plugins, h.plugins...)
+		held.inline = held.inline || h.inline
 	}
 	file := func(volume Volume, stays bool) {
 		if stays {
@@ -121,7 +126,9 @@ func (s *step) checkVolumes(staying []resident) error {
 		}
 	}
 	for _, volume := range attachments {
-		file(volume, slices.Contains(held.names, volume.Name) || slices.Contains(held.names, volume.VolumeAttachment))
+		heldInline := held.inline && volume.Name == volume.VolumeAttachment &&
+			slices.ContainsFunc(s.node.Status.VolumesInUse, func(name v1.UniqueVolumeName) bool { return s.attachmentName(name) == volume.Name })
+		file(volume, heldInline || slices.Contains(held.names, volume.Name) || slices.Contains(held.names, volume.VolumeAttachment))
 	}
 	for _, entry := range s.node.Status.VolumesAttached {
 		name := s.attachmentName(entry.Name)

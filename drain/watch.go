@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/utils/clock"
 
 	"github.com/k8s-mooring/mooring/internal/apierr"
 	"github.com/k8s-mooring/mooring/internal/feed"
@@ -28,7 +29,8 @@ type attachmentWatch struct {
 	stop   context.CancelFunc
 	synced <-chan struct{}
 	ended  chan struct{}
-	err    error // set before ended closes
+	// refused takes a signal each time that the first list is refused, so that a step can say why.
+	refused chan struct{}
 
 	mu       sync.Mutex
 	byName   map[string]placedVolume
@@ -72,7 +74,7 @@ func (shared *sharedWatch) join(ctx context.Context, client kubernetes.Interface
 }
 
 func startAttachmentWatch(ctx context.Context, client kubernetes.Interface) *attachmentWatch {
-	w := &attachmentWatch{ended: make(chan struct{}), byName: map[string]placedVolume{}}
+	w := &attachmentWatch{ended: make(chan struct{}), refused: make(chan struct{}, 1), byName: map[string]placedVolume{}}
 	touch := func(node string) {
 		for wake := range w.wakeable.Values(node) {
 			pause.Signal(wake)
@@ -97,9 +99,19 @@ func startAttachmentWatch(ctx context.Context, client kubernetes.Interface) *att
 	ctx, w.stop = context.WithCancel(ctx)
 	go func() {
 		defer close(w.ended)
-		w.err = f.Run(ctx)
+		keepRunning(ctx, f, w.refused)
 	}()
 	return w
+}
+
+// keepRunning outlasts a refusal, which an API server that is starting can give to anyone.
+func keepRunning(ctx context.Context, f feed.Feed, refused chan struct{}) {
+	for f.Run(ctx) != nil {
+		pause.Signal(refused)
+		if pause.For(ctx, clock.RealClock{}, errorRetry) != nil {
+			return
+		}
+	}
 }
 
 // expectAttachments notes the VolumeAttachments that the Node's status implies.
@@ -120,8 +132,8 @@ func (s *step) expectAttachments() {
 func (w *attachmentWatch) attachments(s *step) (volumes []Volume, _ error) {
 	select {
 	case <-w.synced:
-	case <-w.ended:
-		return nil, fmt.Errorf("watch VolumeAttachments: %w", w.err)
+	case <-w.refused:
+		return s.listAttachments()
 	case <-s.ctx.Done():
 		return nil, fmt.Errorf("list VolumeAttachments: %w", s.ctx.Err())
 	}

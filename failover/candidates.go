@@ -3,6 +3,8 @@ package failover
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -13,6 +15,7 @@ import (
 
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/internal/apierr"
+	"github.com/k8s-mooring/mooring/internal/feed"
 	"github.com/k8s-mooring/mooring/internal/pods"
 )
 
@@ -20,7 +23,7 @@ import (
 type podCase struct {
 	// handles are the driver's volumes.
 	handles []string
-	// unfenced names a volume that the pod could still write to after a detach, if it has one.
+	// unfenced names a volume that the driver cannot fence, or a writable one of another kind.
 	unfenced string
 	// resolved is false while one of its claims leads to no PV.
 	resolved bool
@@ -30,18 +33,22 @@ type podCase struct {
 type candidate struct {
 	*v1.Pod
 	*podCase
+	// heldBy names the volume that keeps the pod from moving off a machine that may be running.
+	heldBy string
 }
 
-// candidates returns the node's pods that use the driver's volumes, and that something would replace.
-func (p *pass) candidates(ctx context.Context) (found []candidate, _ error) {
+// candidates returns the node's pods that use the driver's volumes and that something would
+// replace, and the handles that the other pods keep there.
+func (p *pass) candidates(ctx context.Context) (found []candidate, staying map[string]bool, _ error) {
 	present, err := pods.On(ctx, p.client, p.name)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
+	staying = map[string]bool{}
 	known := make(map[types.UID]*podCase, len(present))
 	for i := range present {
 		pod := &present[i]
-		if !isReplaceable(pod) {
+		if pods.Finished(pod) && pod.DeletionTimestamp == nil {
 			continue
 		}
 		c := p.pods[pod.UID]
@@ -50,11 +57,15 @@ func (p *pass) candidates(ctx context.Context) (found []candidate, _ error) {
 		}
 		if !c.resolved {
 			if err := p.resolve(ctx, pod, c); err != nil {
-				return nil, err
+				return nil, nil, err
 			}
 		}
-		if known[pod.UID] = c; len(c.handles) > 0 {
-			found = append(found, candidate{pod, c})
+		if known[pod.UID] = c; len(c.handles) > 0 && isReplaceable(pod) {
+			found = append(found, candidate{Pod: pod, podCase: c})
+		} else if pod.DeletionTimestamp == nil {
+			for _, handle := range c.handles {
+				staying[handle] = true
+			}
 		}
 	}
 	p.pods = known
@@ -62,17 +73,50 @@ func (p *pass) candidates(ctx context.Context) (found []candidate, _ error) {
 	if len(found) > 0 {
 		node, err := p.client.CoreV1().Nodes().Get(ctx, p.name, metav1.GetOptions{})
 		if gone := apierr.Gone(err); err != nil && !gone {
-			return nil, fmt.Errorf("read the Node: %w", err)
+			return nil, nil, fmt.Errorf("read the Node: %w", err)
 		} else if gone != p.seen.deleted || !gone && mooring.HealthOf(node) != p.seen.health {
-			return nil, nil
+			return nil, nil, nil
 		}
 	}
-	return found, nil
+	return found, staying, nil
+}
+
+// holdBack sorts out the pods that a detach would not cut off from all their volumes.
+func (p *pass) holdBack(ctx context.Context, candidates []candidate, staying map[string]bool) (moving, held []candidate, _ error) {
+	drivers, err := p.client.StorageV1().CSIDrivers().List(ctx, metav1.ListOptions{FieldSelector: feed.Named(p.config.Driver)})
+	if err != nil {
+		return nil, nil, fmt.Errorf("read the CSIDriver: %w", err)
+	}
+	// What is never attached is never detached either.
+	neverDetached := p.seen.unmanaged || len(drivers.Items) > 0 && !ptr.Deref(drivers.Items[0].Spec.AttachRequired, true)
+	kept := maps.Clone(staying)
+	isHeld := func(c candidate) bool {
+		c.heldBy = c.unfenced
+		for _, handle := range c.handles {
+			if neverDetached || kept[handle] {
+				c.heldBy = handle
+			}
+		}
+		if c.heldBy != "" {
+			held = append(held, c)
+			for _, handle := range c.handles {
+				kept[handle] = true
+			}
+		}
+		return c.heldBy != ""
+	}
+	// A pod that is held keeps its volumes there, which holds those that share them.
+	moving = slices.Clone(candidates)
+	for before := -1; before != len(moving); {
+		before = len(moving)
+		moving = slices.DeleteFunc(moving, isHeld)
+	}
+	return moving, held, nil
 }
 
 func isReplaceable(pod *v1.Pod) bool {
 	return metav1.GetControllerOfNoCopy(pod) != nil && !pods.OwnedByDaemonSet(pod) && !pods.Mirror(pod) &&
-		!optsOut(pod.Annotations) && !optsOut(pod.Labels) && (!pods.Finished(pod) || pod.DeletionTimestamp != nil)
+		!optsOut(pod.Annotations) && !optsOut(pod.Labels)
 }
 
 // optsOut takes anything but a clear yes for a no, since a typo must not get a pod deleted.
@@ -108,7 +152,7 @@ func (p *pass) resolve(ctx context.Context, pod *v1.Pod, c *podCase) error {
 		if ours {
 			next.handles = append(next.handles, volume.Handle)
 		}
-		if isWritable(source, volume) && (!ours || !p.backend.DetachFences(volume)) {
+		if ours && !p.backend.DetachFences(volume) || !ours && isWritable(source, volume) {
 			next.unfenced = source.Name
 		}
 	}

@@ -75,9 +75,9 @@ type Controller struct {
 
 // signs is what on a Node calls for a look.
 type signs struct {
-	health                mooring.NodeHealth
-	shuttingDown, tainted bool
-	deadMounts, deleted   bool
+	health                         mooring.NodeHealth
+	shuttingDown, tainted          bool
+	deadMounts, deleted, unmanaged bool
 }
 
 // nodeCase is the work on one Node object. Only signs is shared with the watch.
@@ -85,10 +85,12 @@ type nodeCase struct {
 	signs signs
 
 	failures int
-	// movingSince is when pods were first found on their way out, or zero if there are none.
+	// movingSince is when a pod last began to move, or zero if none is on its way out.
 	movingSince time.Time
-	machine     mooring.Machine
-	pods        map[types.UID]*podCase
+	// liveAs is the health under which the node was last judged Live, since its Lease goes with the Node.
+	liveAs  mooring.NodeHealth
+	machine mooring.Machine
+	pods    map[types.UID]*podCase
 }
 
 // New returns a Controller that has started nothing. The backend is asked only whether
@@ -148,7 +150,7 @@ func (c *Controller) Start(ctx context.Context) error {
 
 func (c *Controller) setNode(node *v1.Node) {
 	now := c.signsOf(node)
-	c.liveness.SetNode(node.Name, now.health.Ready)
+	c.liveness.SetNode(node)
 	known := c.cases[node.Name]
 	switch {
 	case !now.health.Suspect() && !now.shuttingDown && !now.tainted:

@@ -41,12 +41,12 @@ type pass struct {
 
 func (c *Controller) signsOf(node *v1.Node) signs {
 	_, deadMounts := node.Annotations[keys.DeadMounts(c.config.Driver)]
+	_, managed := node.Annotations[keys.ManagedNode]
+	ready := nodes.Ready(node)
 	return signs{
-		health: mooring.HealthOf(node), deadMounts: deadMounts,
-		tainted: slices.ContainsFunc(node.Spec.Taints, c.isOurs),
-		shuttingDown: c.config.OnShutdown && slices.ContainsFunc(node.Status.Conditions, func(condition v1.NodeCondition) bool {
-			return condition.Type == v1.NodeReady && condition.Status == v1.ConditionFalse && strings.Contains(condition.Message, "node is shutting down")
-		}),
+		health: mooring.HealthOf(node), deadMounts: deadMounts, unmanaged: !managed,
+		tainted:      slices.ContainsFunc(node.Spec.Taints, c.isOurs),
+		shuttingDown: c.config.OnShutdown && ready.Status == v1.ConditionFalse && strings.Contains(ready.Message, "node is shutting down"),
 	}
 }
 
@@ -62,6 +62,8 @@ func (p *pass) run(ctx context.Context) (again time.Duration, _ error) {
 		return 0, fmt.Errorf("read the Node: %w", err)
 	case gone != p.seen.deleted || !gone && node.UID != p.seen.health.UID:
 		return 0, nil // the watch has news on the way
+	case gone && p.liveAs == p.seen.health:
+		return 0, nil // it has vanished
 	case !gone:
 		p.node, p.seen = node, p.signsOf(node)
 	}
@@ -69,8 +71,9 @@ func (p *pass) run(ctx context.Context) (again time.Duration, _ error) {
 	if err != nil {
 		return 0, err
 	}
+	p.liveAs = mooring.NodeHealth{}
 	if verdict.State == mooring.Live || verdict.State == mooring.Vanished {
-		p.movingSince = time.Time{}
+		p.movingSince, p.liveAs = time.Time{}, p.seen.health
 		if p.seen.shuttingDown && p.node != nil {
 			err = p.deleteForShutdown(ctx)
 		} else if !p.seen.deadMounts {

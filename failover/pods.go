@@ -28,23 +28,27 @@ const shortGrace = 1
 
 // movePods returns how many of the driver's pods are left on a node that is not Live.
 func (p *pass) movePods(ctx context.Context, down, braked bool) (left int, _ error) {
-	candidates, err := p.candidates(ctx)
-	if err != nil {
+	candidates, staying, err := p.candidates(ctx)
+	if err != nil || len(candidates) == 0 {
+		p.movingSince = time.Time{}
 		return 0, err
 	}
-	held := func(c candidate) bool { return !down && (braked || c.unfenced != "") }
-	if slices.ContainsFunc(candidates, held) {
-		down = p.machineOff(ctx)
+	moving, held := candidates, []candidate(nil)
+	if !down {
+		if moving, held, err = p.holdBack(ctx, candidates, staying); err != nil {
+			return len(candidates), err
+		}
+		if down = (braked || len(held) > 0) && p.machineOff(ctx); down {
+			moving, held = candidates, nil
+		} else if braked {
+			moving, held = nil, nil
+		}
 	}
-	var problems []error
-	var moving []candidate
-	for _, c := range candidates {
-		if !held(c) {
-			moving = append(moving, c)
-		} else if !braked && !c.toldHeld {
+	for _, c := range held {
+		if !c.toldHeld {
 			c.toldHeld = true
-			p.tell(ctx, c.Pod, "FailoverBlocked", "Node "+p.name+" is unreachable, and a detach would not stop this pod from writing to volume "+
-				c.unfenced+". Power the machine off, then taint the Node "+v1.TaintNodeOutOfService+".")
+			p.tell(ctx, c.Pod, "FailoverBlocked", "Node "+p.name+" is unreachable, and this pod cannot be cut off from volume "+
+				c.heldBy+". Power the machine off, then taint the Node "+v1.TaintNodeOutOfService+".")
 		}
 	}
 	if len(moving) == 0 {
@@ -55,21 +59,25 @@ func (p *pass) movePods(ctx context.Context, down, braked bool) (left int, _ err
 		return len(candidates), err
 	}
 	p.movingSince = cmp.Or(p.movingSince, p.config.Clock.Now())
+	var problems []error
 	for _, c := range moving {
-		problems = append(problems, p.move(ctx, c))
+		// On a machine that is off, a volume that stays for another pod is no reason to wait.
+		leaving := slices.DeleteFunc(slices.Clone(c.handles), func(handle string) bool { return staying[handle] })
+		problems = append(problems, p.move(ctx, c, leaving))
 	}
 	return len(candidates), errors.Join(problems...)
 }
 
-func (p *pass) move(ctx context.Context, c candidate) error {
+func (p *pass) move(ctx context.Context, c candidate, handles []string) error {
 	if c.DeletionTimestamp == nil || ptr.Deref(c.DeletionGracePeriodSeconds, 0) > shortGrace {
+		p.movingSince = p.config.Clock.Now()
 		return p.deletePod(ctx, c.Pod, new(int64(shortGrace)), "FailingOver", "Node "+p.name+" is lost. Deleting the pod, so that its volumes can be detached.")
 	}
 	// With no grace left, only the pod's own finalizers hold it.
 	if ptr.Deref(c.DeletionGracePeriodSeconds, 0) == 0 || p.config.Clock.Now().Before(c.DeletionTimestamp.Time) && !pods.Terminated(c.Pod) {
 		return nil
 	}
-	if detached, err := p.detached(ctx, c.handles); !detached {
+	if detached, err := p.detached(ctx, handles); !detached {
 		return err
 	}
 	return p.deletePod(ctx, c.Pod, new(int64), "FailedOver", "The pod's volumes are detached from node "+p.name+". Removing the pod, so that it can be replaced.")
@@ -115,7 +123,7 @@ func (p *pass) detached(ctx context.Context, handles []string) (bool, error) {
 }
 
 func (p *pass) deleteForShutdown(ctx context.Context) error {
-	candidates, err := p.candidates(ctx)
+	candidates, _, err := p.candidates(ctx)
 	problems := []error{err}
 	for _, c := range candidates {
 		if c.DeletionTimestamp == nil {

@@ -5,8 +5,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
-	"k8s.io/client-go/discovery"
-	fakediscovery "k8s.io/client-go/discovery/fake"
 	"k8s.io/client-go/kubernetes"
 	kubefake "k8s.io/client-go/kubernetes/fake"
 	coordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
@@ -57,7 +55,7 @@ func (a *API) Connect(link Link) *Client {
 	c := &Client{api: a, link: link}
 	c.reactors = []clienttesting.Reactor{&clienttesting.SimpleReactor{Verb: "*", Resource: "*", Reaction: c.react}}
 	c.onWatches = []clienttesting.WatchReactor{&clienttesting.SimpleWatchReactor{Resource: "*", Reaction: c.reactToWatch}}
-	rest := &kubefake.Clientset{}
+	rest := kubefake.NewSimpleClientset()
 	rest.ReactionChain, rest.WatchReactionChain = c.reactors, c.onWatches
 	c.Interface = rest
 	return c
@@ -107,11 +105,6 @@ func (c *Client) EventsV1() eventsv1.EventsV1Interface {
 // PolicyV1 implements kubernetes.Interface.
 func (c *Client) PolicyV1() typedpolicyv1.PolicyV1Interface {
 	return &fakepolicyv1.FakePolicyV1{Fake: c.fake()}
-}
-
-// Discovery implements kubernetes.Interface. It lists no resources.
-func (c *Client) Discovery() discovery.DiscoveryInterface {
-	return &fakediscovery.FakeDiscovery{Fake: &clienttesting.Fake{}}
 }
 
 func (c *Client) intercept(action clienttesting.Action, serve func(*table) error) error {

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/retry"
 
+	"github.com/k8s-mooring/mooring/internal/nodes"
 	"github.com/k8s-mooring/mooring/internal/pods"
 )
 
@@ -27,7 +28,7 @@ func (c *Cluster) monitorNodes() {
 		if node == nil {
 			continue
 		}
-		ready := readyOf(node)
+		ready := nodes.Ready(node)
 		unknown := ready.Status == v1.ConditionUnknown
 		switch {
 		case !unknown && (k.statusLost || time.Since(k.renewed) > c.config.LeaseDuration*5/4):
@@ -52,7 +53,7 @@ func (c *Cluster) monitorNodes() {
 func (c *Cluster) markUnknown(node *v1.Node) {
 	node = clone(node)
 	setReady(node, v1.NodeCondition{
-		Type: v1.NodeReady, Status: v1.ConditionUnknown, Reason: "NodeStatusUnknown", LastHeartbeatTime: readyOf(node).LastHeartbeatTime,
+		Type: v1.NodeReady, Status: v1.ConditionUnknown, Reason: "NodeStatusUnknown", LastHeartbeatTime: nodes.Ready(node).LastHeartbeatTime,
 	})
 	if _, err := c.CoreV1().Nodes().UpdateStatus(c.ctx, node, metav1.UpdateOptions{}); err != nil {
 		return

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/retry"
 
+	"github.com/k8s-mooring/mooring/internal/nodes"
 	"github.com/k8s-mooring/mooring/internal/objects"
 )
 
@@ -68,13 +69,13 @@ func (k *kubelet) register() error {
 	node := objects.Node(k.name)
 	node.Spec.ProviderID, node.Status.Conditions = "fake://"+k.machine, nil
 	k.fillStatus(node, k.mountedNames())
-	nodes := k.CoreV1().Nodes()
-	stored, err := nodes.Create(k.ctx, node, metav1.CreateOptions{})
+	client := k.CoreV1().Nodes()
+	stored, err := client.Create(k.ctx, node, metav1.CreateOptions{})
 	if apierrors.IsAlreadyExists(err) {
 		err = retry.RetryOnConflict(retry.DefaultBackoff, func() (err error) {
-			if stored, err = nodes.Get(k.ctx, k.name, metav1.GetOptions{}); err == nil {
+			if stored, err = client.Get(k.ctx, k.name, metav1.GetOptions{}); err == nil {
 				k.fillStatus(stored, stored.Status.VolumesInUse) // as a real one does, until it has looked at its pods
-				stored, err = nodes.UpdateStatus(k.ctx, stored, metav1.UpdateOptions{})
+				stored, err = client.UpdateStatus(k.ctx, stored, metav1.UpdateOptions{})
 			}
 			return err
 		})
@@ -138,15 +139,8 @@ func (k *kubelet) readyCondition() v1.NodeCondition {
 	return v1.NodeCondition{Type: v1.NodeReady, Status: v1.ConditionTrue, Reason: "KubeletReady"}
 }
 
-func readyOf(node *v1.Node) v1.NodeCondition {
-	if i := slices.IndexFunc(node.Status.Conditions, func(c v1.NodeCondition) bool { return c.Type == v1.NodeReady }); i >= 0 {
-		return node.Status.Conditions[i]
-	}
-	return v1.NodeCondition{}
-}
-
 func setReady(node *v1.Node, ready v1.NodeCondition) {
-	old := readyOf(node)
+	old := nodes.Ready(node)
 	if ready.LastTransitionTime = old.LastTransitionTime; old.Status != ready.Status {
 		ready.LastTransitionTime = stamp()
 	}
@@ -161,7 +155,7 @@ func (k *kubelet) fillStatus(node *v1.Node, inUse []v1.UniqueVolumeName) {
 }
 
 func (k *kubelet) report(node *v1.Node, inUse []v1.UniqueVolumeName) {
-	said, ready := readyOf(node), k.readyCondition()
+	said, ready := nodes.Ready(node), k.readyCondition()
 	sameHealth := said.Status == ready.Status && said.Message == ready.Message && node.Status.NodeInfo.BootID == k.bootID
 	if k.statusLost || sameHealth && slices.Equal(node.Status.VolumesInUse, inUse) {
 		return

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 
 	"github.com/k8s-mooring/mooring/internal/feed"
+	"github.com/k8s-mooring/mooring/internal/nodes"
 	"github.com/k8s-mooring/mooring/internal/objects"
 	"github.com/k8s-mooring/mooring/internal/pods"
 )
@@ -113,13 +114,13 @@ func (c *Cluster) schedulePods() {
 	placed := map[string]int{}
 	load := func(node *v1.Node) int { return c.view.podsOn.Len(node.Name) + placed[node.Name] }
 	for _, pod := range c.view.podsOf("") {
-		nodes := slices.DeleteFunc(slices.Collect(maps.Values(c.view.nodes)), func(node *v1.Node) bool {
-			return node.Spec.Unschedulable || len(node.Spec.Taints) > 0 || readyOf(node).Status != v1.ConditionTrue
+		open := slices.DeleteFunc(slices.Collect(maps.Values(c.view.nodes)), func(node *v1.Node) bool {
+			return node.Spec.Unschedulable || len(node.Spec.Taints) > 0 || nodes.Ready(node).Status != v1.ConditionTrue
 		})
-		if len(nodes) == 0 {
+		if len(open) == 0 {
 			return
 		}
-		best := slices.MinFunc(nodes, func(a, b *v1.Node) int { return cmp.Or(load(a)-load(b), cmp.Compare(a.Name, b.Name)) })
+		best := slices.MinFunc(open, func(a, b *v1.Node) int { return cmp.Or(load(a)-load(b), cmp.Compare(a.Name, b.Name)) })
 		binding := &v1.Binding{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}, Target: v1.ObjectReference{Kind: "Node", Name: best.Name}}
 		if c.CoreV1().Pods(pod.Namespace).Bind(c.ctx, binding, metav1.CreateOptions{}) == nil {
 			placed[best.Name]++

@@ -24,6 +24,8 @@ func (w *worker) attach() error {
 
 	var publishContext map[string]string
 	made, err := w.call("attach", func(ctx context.Context, a mooring.Attachment) (err error) {
+		w.outdateListing()
+		defer w.outdateListing()
 		publishContext, err = w.backend.Attach(ctx, a)
 		return err
 	})
@@ -46,6 +48,12 @@ func (w *worker) attach() error {
 		w.tellPods(w.step.Placement, false, "SuccessfulAttachVolume", "Attached volume "+volumeName(w.step.Attachment.Volume)+" to node "+w.step.Node)
 	}
 	return nil
+}
+
+func (w *worker) outdateListing() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.actual.Touch(w.step.Placement)
 }
 
 // recordFailure shows a backend's error on the VolumeAttachment, and returns it.

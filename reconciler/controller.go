@@ -185,6 +185,7 @@ func (c *Controller) beginTerm(ctx context.Context) *term {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.term = t
+	c.actual.Sweep(clk.Now())
 	t.logger.Info("Caches are full, starting", "mode", c.config.Mode)
 	t.workers.Go(c.runTimers)
 	t.workers.Go(c.runDriftCheck)

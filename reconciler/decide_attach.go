@@ -8,17 +8,18 @@ import (
 
 // acquire decides for a node that wants the volume, and has not lost it to another.
 func (s *site) acquire(c *contest) Step {
-	if s.confirmed() && !s.deadMount() {
-		if c != nil && c.rival != nil {
-			return s.wait(ReasonStillWanted, "the volume can be on one node only, and "+s.wishFor(c.rival)+" still wants it on node "+s.Node)
-		}
-		return Step{}
-	}
+	// Even a settled volume needs this: once the Node is deleted, its Lease can no longer show that it was Live.
 	if s.state == "" {
 		return s.inspect()
 	}
 	if s.node.Health.Suspect() {
 		s.recheckAt(s.node.Probe.Expiry())
+	}
+	if s.confirmed() && !s.deadMount() {
+		if c != nil && c.rival != nil {
+			return s.wait(ReasonStillWanted, "the volume can be on one node only, and "+s.wishFor(c.rival)+" still wants it on node "+s.Node)
+		}
+		return Step{}
 	}
 	if step, blocked := s.obstacle(); blocked {
 		return step
@@ -38,6 +39,7 @@ func (s *site) acquire(c *contest) Step {
 	}
 	saved := s.toSave()
 	if s.holder == nil || s.kin == restarted {
+		saved.Rebooted = saved.NodeUID == s.node.Health.UID
 		saved = s.onThisMachine(saved)
 	}
 	return s.recordStep(Attach, saved)

@@ -37,6 +37,9 @@ func (s *site) release() Step {
 	if !s.mayBeMounted() {
 		return step
 	}
+	if s.renamed() && !s.node.InUse(s.Handle) {
+		step.alsoFrom = s.node.ID()
+	}
 	evidence, probe := s.evidence(), s.probe()
 	if evidence.Deleted || evidence.Health.Suspect() {
 		if probe == nil {
@@ -121,6 +124,9 @@ func (s *site) force(detach Step, state mooring.NodeState, proof mooring.Proof, 
 	case state == mooring.Down:
 	case detach.skipCall || s.main.Override == mooring.OverrideMachineOff:
 		proof = mooring.ProofOperator
+	case s.renamed() && s.node.InUse(s.Handle):
+		timers, wait = actualstate.Timers{}, s.wait(ReasonNodeIDChanged,
+			"the volume was attached to "+s.saved.NodeID+", and node "+s.Node+", which reports it in use, is now "+s.node.ID())
 	case s.attachment.Listing == actualstate.Missing:
 		proof = mooring.ProofNotListed
 	default:

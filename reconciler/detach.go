@@ -1,6 +1,7 @@
 package reconciler
 
 import (
+	"context"
 	"time"
 
 	"github.com/k8s-mooring/mooring"
@@ -15,7 +16,7 @@ func (w *worker) detach() error {
 		return err
 	}
 	if !w.step.skipCall {
-		if made, err := w.call("detach", w.backend.Detach); err != nil || !made {
+		if made, err := w.call("detach", w.callDetach); err != nil || !made {
 			return w.recordFailure(err)
 		}
 	}
@@ -38,6 +39,15 @@ func (w *worker) detach() error {
 	}
 	w.reportDetach()
 	return nil
+}
+
+func (w *worker) callDetach(ctx context.Context, a mooring.Attachment) error {
+	err := w.backend.Detach(ctx, a)
+	if err != nil || w.step.alsoFrom == "" {
+		return err
+	}
+	a.Machine.NodeID, a.Force = w.step.alsoFrom, false
+	return w.backend.Detach(ctx, a)
 }
 
 // prepareDetach makes sure that no mount can begin, and then that none has. The kubelet

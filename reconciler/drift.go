@@ -22,23 +22,14 @@ const (
 	machineChecks = 8
 )
 
-// runDriftCheck is the only thing that polls: one pass at a time, each interval or when asked.
+// runDriftCheck lists the backend, one pass at a time: each interval, and when asked.
 func (c *Controller) runDriftCheck() {
 	clk, interval := c.config.Clock, c.config.DriftInterval
-	lister, _ := c.backend.(mooring.Lister)
-	for due := clk.Now().Add(interval); ; {
+	for lister, able := c.backend.(mooring.Lister); able; {
 		began := clk.Now()
-		if lister != nil && errors.Is(c.list(lister), errors.ErrUnsupported) {
-			lister = nil
-		}
-		if pause.For(c.ctx, clk, min(interval, max(listSpacing, clk.Since(began)))) != nil ||
-			pause.Until(c.ctx, clk, due.Sub(clk.Now()), c.listSoon) != nil {
-			return
-		}
-		if now := clk.Now(); !now.Before(due) {
-			due = now.Add(interval)
-			c.sweep(now)
-		}
+		able = !errors.Is(c.list(lister), errors.ErrUnsupported) &&
+			pause.For(c.ctx, clk, min(interval, max(listSpacing, clk.Since(began)))) == nil &&
+			pause.Until(c.ctx, clk, interval-clk.Since(began), c.listSoon) == nil
 	}
 }
 
@@ -97,17 +88,17 @@ func (c *Controller) reportStrays(handle string) {
 	}
 }
 
-// sweep looks again at the nodes that hold volumes up.
-func (c *Controller) sweep(now time.Time) {
+// sweep looks again at the nodes that hold volumes up. On a standby it only tidies the cache.
+func (c *Controller) sweep() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	for _, node := range c.actual.Sweep(c.config.Clock.Now()) {
+		c.replanNode(node)
+	}
 	for _, t := range c.tracked {
 		if t.asked {
 			c.checkMachine(t.machine)
 		}
-	}
-	for _, node := range c.actual.Sweep(now) {
-		c.replanNode(node)
 	}
 }
 

@@ -29,7 +29,7 @@ func (c *Controller) setNode(node *v1.Node) {
 	wished := c.desired.SetNode(node)
 	changed, machineChanged := c.actual.SetNode(node, c.config.Clock.Now())
 	if machineChanged {
-		c.liveness.SetNode(node.Name, c.actual.Node(node.Name).Health.Ready)
+		c.liveness.SetNode(node)
 	}
 	c.nodeChanged(node.Name, append(changed, wished...), machineChanged)
 }
@@ -106,7 +106,7 @@ func (c *Controller) recordChanged(before *actualstate.Record, changed []mooring
 		return
 	}
 	c.changedRecords = append(c.changedRecords, changed...)
-	if after != nil && (before == nil || before.Override != after.Override) {
+	if after != nil && before != nil && before.Override != after.Override {
 		c.forgive(after.Placement)
 	}
 }
@@ -144,6 +144,9 @@ func (c *Controller) retryNow(placements []mooring.Placement) {
 }
 
 func (c *Controller) forgive(p mooring.Placement) {
+	if c.acting() && c.scheduler.isRunning(p) {
+		c.track(p).forgiven = true
+	}
 	if t := c.tracked[p]; t != nil {
 		t.asked = false
 		if !t.delayAsked {

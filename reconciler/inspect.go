@@ -61,8 +61,12 @@ func (w *worker) inspect(i inspection) (findings, error) {
 			return found, err
 		}
 		probe.At = w.config.Clock.Now()
-		if probe.Lease, err = w.liveness.Lease(w.ctx, i.node); err != nil {
-			return found, err
+		// Under the brake nothing is forced without a thorough look, so the API server can be spared this read.
+		var sampled bool
+		if probe.Lease, sampled = w.liveness.RunOutInSample(i.node); i.thorough || !sampled || probe.BrakeUntil.IsZero() {
+			if probe.Lease, err = w.liveness.Lease(w.ctx, i.node); err != nil {
+				return found, err
+			}
 		}
 		w.mu.Lock()
 		defer w.mu.Unlock()

@@ -32,8 +32,9 @@ type nodeSync struct {
 	// flushes are the detaches that wait for a live read.
 	flushes []chan error
 	wake    chan struct{}
-	// err is the last failure.
-	err error
+	// err is the last failure. While backingOff, a detach fails at once and frees its slot.
+	err        error
+	backingOff bool
 }
 
 // syncNode is called with the lock held.
@@ -76,7 +77,11 @@ func (c *Controller) flushNode(ctx context.Context, name string) error {
 	flushed := make(chan error, 1)
 	c.mu.Lock()
 	s := c.syncNode(name)
-	s.flushes = append(s.flushes, flushed)
+	if s.backingOff {
+		flushed <- s.err
+	} else {
+		s.flushes = append(s.flushes, flushed)
+	}
 	c.mu.Unlock()
 	pause.Signal(s.wake)
 	select {
@@ -96,14 +101,20 @@ func (c *Controller) runNodeSync(name string, s *nodeSync) {
 		c.mu.Unlock()
 		err := c.writeNode(name, len(flushes) > 0)
 		<-c.nodeWrites
+
+		c.mu.Lock()
+		if s.backingOff = err != nil; s.backingOff {
+			flushes, s.flushes = append(flushes, s.flushes...), nil
+		}
 		for _, flushed := range flushes {
 			flushed <- err
 		}
-
-		c.mu.Lock()
 		if err != nil || s.err != nil {
-			s.err = err
-			c.replan(c.actual.On(name))
+			if s.err = err; err == nil {
+				c.retryNow(c.actual.On(name))
+			} else {
+				c.replan(c.actual.On(name))
+			}
 		}
 		if err == nil && !s.dirty {
 			delete(c.nodeSyncs, name)
@@ -125,6 +136,7 @@ func (c *Controller) gather(name string, s *nodeSync) error {
 	clk := c.config.Clock
 	for deadline := clk.Now().Add(linger); ; {
 		c.mu.Lock()
+		s.backingOff = false
 		running, queued := c.scheduler.load(name)
 		// Detaches that wait here hold their slots, so what is queued may be waiting for them.
 		coming := running > len(s.flushes) || queued > 0 && len(s.flushes) == 0

@@ -36,6 +36,10 @@ type progress struct {
 	retryAt  time.Time
 	// delayAsked is true if the backend chose retryAt, so nothing may shorten it.
 	delayAsked bool
+	// stale is true if the failure only means that a cache was behind.
+	stale bool
+	// forgiven is true if something that could help changed while the action ran.
+	forgiven bool
 }
 
 func (c *Controller) world() *world {
@@ -104,7 +108,7 @@ func (c *Controller) follow(step *Step, now time.Time) {
 		step.recheckAt(until)
 		action = None
 	}
-	c.scheduler.want(p, action, t != nil && t.failed == action && t.failure.Reason != ReasonAPIError)
+	c.scheduler.want(p, action, t != nil && t.failed == action && !t.stale)
 	if !step.Recheck.IsZero() {
 		c.timers.AddAfter(p, step.Recheck.Sub(now))
 	}
@@ -115,7 +119,7 @@ func (c *Controller) rest(step *Step, now time.Time) {
 	p := step.Placement
 	c.full.Remove(p.Node, p)
 	if step.Wait.Reason == "" {
-		if t := c.tracked[p]; t != nil && now.Before(t.annotateAt) {
+		if t := c.tracked[p]; t != nil && now.Before(t.annotateAt) && c.actual.Attachment(p).Holder() != nil {
 			*t = progress{annotateAt: t.annotateAt}
 		} else {
 			delete(c.tracked, p)
@@ -165,6 +169,10 @@ func (c *Controller) finish(p mooring.Placement, action Action, err error) {
 	case t != nil && t.failed == action:
 		t.failed, t.failures = None, 0
 	}
+	if t := c.tracked[p]; t != nil && t.forgiven {
+		t.forgiven = false
+		c.forgive(p)
+	}
 	c.replan([]mooring.Placement{p})
 	if action == Detach && c.actual.Attachment(p).Holder() == nil {
 		c.slotFreed(p.Node)
@@ -197,7 +205,7 @@ func (c *Controller) fail(p mooring.Placement, action Action, err error, now tim
 		delay = max(delay, asked.Delay)
 	}
 	t.failure, t.retryAt = waitFor(reason, p.Node, err.Error()), now.Add(delay)
-	if reason == ReasonAPIError && isStale(err) {
+	if t.stale = reason == ReasonAPIError && isStale(err); t.stale {
 		c.logger.V(4).Info("Decided on an old view, will retry", "action", action, "volume", p.Handle, "node", p.Node, "cause", t.failure.Message)
 		return
 	}
@@ -207,10 +215,10 @@ func (c *Controller) fail(p mooring.Placement, action Action, err error, now tim
 	}
 }
 
-// slotFreed retries the attaches that found the node full.
+// slotFreed retries the attaches that found the node full, or are about to.
 func (c *Controller) slotFreed(node string) {
-	if c.acting() && c.full.Len(node) > 0 {
-		c.retryNow(slices.Collect(c.full.Values(node)))
+	if c.acting() {
+		c.retryNow(slices.AppendSeq(c.scheduler.attaching(node), c.full.Values(node)))
 	}
 }
 

@@ -12,7 +12,7 @@ type scheduler struct {
 	// lanes has first tries, then retries.
 	lanes     [2]lane
 	queued    map[mooring.Placement]job
-	running   map[mooring.Placement]*lane
+	running   map[mooring.Placement]job
 	byHandle  index.Index[string, string]
 	nodeLoads map[string]int
 }
@@ -44,7 +44,7 @@ func newScheduler(most, mostPerNode int) *scheduler {
 			{most: most, mostPerNode: mostPerNode, nodes: map[string]*nodeQueue{}},
 			{most: max(1, most/2), mostPerNode: max(1, mostPerNode/2), nodes: map[string]*nodeQueue{}},
 		},
-		queued: map[mooring.Placement]job{}, running: map[mooring.Placement]*lane{}, nodeLoads: map[string]int{},
+		queued: map[mooring.Placement]job{}, running: map[mooring.Placement]job{}, nodeLoads: map[string]int{},
 	}
 }
 
@@ -122,7 +122,7 @@ func (s *scheduler) next(multiNode func(mooring.Placement) bool) (_ mooring.Plac
 			if s.byHandle.Len(p.Handle) > 0 && !multiNode(p) {
 				continue
 			}
-			s.running[p] = l
+			s.running[p] = j
 			s.byHandle.Add(p.Handle, p.Node)
 			s.nodeLoads[node]++
 			l.running++
@@ -135,7 +135,7 @@ func (s *scheduler) next(multiNode func(mooring.Placement) bool) (_ mooring.Plac
 }
 
 func (s *scheduler) done(p mooring.Placement) {
-	l := s.running[p]
+	l := s.running[p].lane
 	delete(s.running, p)
 	s.byHandle.Remove(p.Handle, p.Node)
 	if s.nodeLoads[p.Node]--; s.nodeLoads[p.Node] == 0 {
@@ -147,7 +147,19 @@ func (s *scheduler) done(p mooring.Placement) {
 	s.lanes[1].offerTurn(p.Node)
 }
 
-func (s *scheduler) isRunning(p mooring.Placement) bool { return s.running[p] != nil }
+func (s *scheduler) isRunning(p mooring.Placement) bool { return s.running[p].lane != nil }
+
+func (s *scheduler) attaching(node string) (placements []mooring.Placement) {
+	if s.nodeLoads[node] == 0 {
+		return nil
+	}
+	for p, j := range s.running {
+		if p.Node == node && j.action == Attach {
+			placements = append(placements, p)
+		}
+	}
+	return placements
+}
 
 // load returns how many of a node's actions are running, and about how many first tries are queued.
 func (s *scheduler) load(node string) (running, queued int) {

@@ -94,7 +94,7 @@ func (s *site) identity() actualstate.Saved {
 	if saved.NodeID != id && (s.holder.AnnotatedNodeID == id || saved.NodeID == "") {
 		saved.NodeID, saved.NodeUID, saved.BootID = id, "", ""
 	}
-	if saved.NodeUID == "" && !s.predatesNode() {
+	if saved.NodeID == id && saved.NodeUID == "" && !s.predatesNode() {
 		return s.onThisMachine(saved)
 	}
 	return saved
@@ -108,15 +108,23 @@ func (s *site) onThisMachine(saved actualstate.Saved) actualstate.Saved {
 	return saved
 }
 
+func (s *site) sameObject() bool {
+	return s.saved.NodeUID == s.node.Health.UID || s.saved.NodeUID == "" && !s.predatesNode()
+}
+
+// renamed reports whether a new node ID could also be the driver's new name for the same machine.
+func (s *site) renamed() bool {
+	return s.kin == otherMachine && s.sameObject() && (s.saved.BootID == "" || s.saved.BootID == s.node.Health.BootID)
+}
+
 func (s *site) kinship() kinship {
-	saved, health, id := s.saved, s.node.Health, s.node.ID()
+	saved, health, id, sameObject := s.saved, s.node.Health, s.node.ID(), s.sameObject()
 	newID := id != "" && id != saved.NodeID
-	sameObject := saved.NodeUID == health.UID || saved.NodeUID == "" && !s.predatesNode()
 	switch {
 	case !s.node.Exists:
 		return noMachine
-	// An attach that never worked may have been aimed at a stale ID.
-	case saved.BootID != "" && saved.BootID == health.BootID && (!newID || s.holder.Mountable()):
+	// An attach that never worked, or that followed a reboot, may have been aimed at a stale ID.
+	case saved.BootID != "" && saved.BootID == health.BootID && (!newID || s.holder.Mountable() && !saved.Rebooted):
 		return sameMachine
 	case newID:
 		return otherMachine

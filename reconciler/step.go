@@ -82,6 +82,8 @@ type Step struct {
 	saved actualstate.Saved
 	// skipCall is a Detach that an operator has vouched for.
 	skipCall bool
+	// alsoFrom is a second node ID that may be the same machine.
+	alsoFrom string
 	// askBackend is a wait that the backend may be able to end.
 	askBackend    bool
 	clearOverride bool

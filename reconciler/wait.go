@@ -18,6 +18,7 @@ const (
 	ReasonMounted         Reason = "Mounted"
 	ReasonCannotFence     Reason = "CannotFence"
 	ReasonNodeVanished    Reason = "NodeVanished"
+	ReasonNodeIDChanged   Reason = "NodeIDChanged"
 	ReasonOutageBrake     Reason = "OutageBrake"
 	ReasonClaimUnresolved Reason = "ClaimUnresolved"
 	ReasonStillWanted     Reason = "StillWanted"
@@ -52,6 +53,7 @@ var remedies = map[Reason]string{
 	ReasonMounted:         "Wait for the kubelet to unmount it. If it never does, read the logs of the kubelet and the node plugin.",
 	ReasonCannotFence:     "Power the machine off. Then taint the Node node.kubernetes.io/out-of-service, or " + sayOff + ".",
 	ReasonNodeVanished:    "Wait, or power the machine off and " + sayOff + ".",
+	ReasonNodeIDChanged:   "Delete the node's pods that use the volume. Or, if the old ID is another machine's, power that off and " + sayOff + ".",
 	ReasonOutageBrake:     "Repair the control plane or the network. If this machine is off, taint the Node node.kubernetes.io/out-of-service.",
 	ReasonClaimUnresolved: "Restore the claim and its PersistentVolume, or delete the pod.",
 	ReasonStillWanted:     "Delete what holds the volume, or run both pods on one node.",

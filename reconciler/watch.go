@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/k8s-mooring/mooring/internal/feed"
+	"github.com/k8s-mooring/mooring/internal/pause"
 )
 
 // watching is the life of the feeds, which Warmup may begin before Start.
@@ -65,6 +66,9 @@ func (c *Controller) runFeeds(ctx context.Context) {
 	}
 	c.liveness.Synced()
 	close(c.watching.synced)
+	for pause.For(ctx, c.config.Clock, c.config.DriftInterval) == nil {
+		c.sweep()
+	}
 }
 
 func (c *Controller) feeds() []feed.Feed {

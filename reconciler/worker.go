@@ -68,10 +68,6 @@ func (w *worker) load(step Step) {
 func (w *worker) stillDue() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.stillDueLocked()
-}
-
-func (w *worker) stillDueLocked() bool {
 	was, uid := w.step, w.record.UID
 	w.load(w.decide(was.Placement))
 	return w.step.Action == was.Action && w.record != nil && w.record.UID == uid && w.step.skipCall == was.skipCall &&
@@ -125,23 +121,13 @@ func (w *worker) call(name string, do func(context.Context, mooring.Attachment) 
 		}
 	}
 	version := w.record.ResourceVersion
-	w.mu.Lock()
-	due := w.stillDueLocked() && w.record.ResourceVersion == version
-	if due {
-		w.actual.Touch(w.step.Placement)
-	}
-	w.mu.Unlock()
-	if !due || w.ctx.Err() != nil {
+	if !w.stillDue() || w.record.ResourceVersion != version || w.ctx.Err() != nil {
 		return false, w.ctx.Err()
 	}
 
 	attachment := w.step.Attachment
 	attachment.Secrets = secrets
 	err = w.timed(w.ctx, name, w.config.CallTimeout, func(ctx context.Context) error { return do(ctx, attachment) })
-
-	w.mu.Lock()
-	w.actual.Touch(w.step.Placement)
-	w.mu.Unlock()
 	if errors.Is(err, context.DeadlineExceeded) {
 		w.listAfterTimeout()
 	}

@@ -2,12 +2,14 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/klog/v2"
@@ -108,8 +110,18 @@ func runDrain(ctx context.Context, args []string, stdout io.Writer) error {
 		defer cancel()
 	}
 	display := newProgress(stdout, node, o.config.Attempts)
+	ctx, giveUp := context.WithCancelCause(ctx)
+	defer giveUp(nil)
+	answered := false
 	// The display says all that the log would.
-	result, err := drainer.Run(klog.NewContext(ctx, klog.Logger{}), drain.Node{Name: node}, drain.Hooks{Progress: display.update})
+	result, err := drainer.Run(klog.NewContext(ctx, klog.Logger{}), drain.Node{Name: node}, drain.Hooks{Progress: func(r drain.Result, err error) {
+		// A person would rather hear at once that they lack a permission. Later on, it is more likely an outage.
+		if answered = answered || err == nil; !answered && (apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err)) {
+			giveUp(errors.New("grant this user the role mooring-drain from Mooring's deploy/ folder"))
+			return
+		}
+		display.update(r, err)
+	}})
 	display.close()
 	if result.Outcome == drain.NodeGone && result.Node.UID == "" {
 		return wrongCallf("there is no node %s", node)

@@ -83,14 +83,24 @@ func target(address string) string {
 func awaitSocket(ctx context.Context, conn *grpc.ClientConn, address string) error {
 	ctx, cancel := context.WithTimeout(ctx, socketPatience)
 	defer cancel()
-	conn.Connect()
 	for state, told := conn.GetState(), false; state != connectivity.Ready; state = conn.GetState() {
+		conn.Connect()
 		if state == connectivity.TransientFailure && !told {
 			told = true
 			klog.FromContext(ctx).Info("Waiting for the CSI driver's socket", "address", address, "for", socketPatience)
 		}
 		if !conn.WaitForStateChange(ctx, state) {
 			return fmt.Errorf("nothing listened on the socket within %s; check --csi-address and the driver's container", socketPatience)
+		}
+	}
+	return nil
+}
+
+// watch rides out a restart of the driver. If that stays away, it fails, so that another replica can lead.
+func (d *driver) watch(ctx context.Context, address string) error {
+	for d.conn.WaitForStateChange(ctx, connectivity.Ready) {
+		if err := awaitSocket(ctx, d.conn, address); err != nil {
+			return fmt.Errorf("lost the CSI driver at %s: %w", address, err)
 		}
 	}
 	return nil

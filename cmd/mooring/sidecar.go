@@ -85,6 +85,7 @@ func serve(ctx context.Context, o *options) error {
 		func(ctx context.Context) error {
 			return serveHTTP(ctx, o, driver.metrics, collector, controller, election)
 		},
+		func(ctx context.Context) error { return driver.watch(ctx, o.csiAddress) },
 		controller.Warmup,
 		func(ctx context.Context) error {
 			return election.run(ctx, func(ctx context.Context) error { return together(ctx, leaderOnly...) })

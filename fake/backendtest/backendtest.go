@@ -23,6 +23,8 @@ type Fixture struct {
 	Machines [2]mooring.Machine
 	// Gone is a machine that does not exist. If its NodeID is empty, the checks that need it are left out.
 	Gone mooring.Machine
+	// AttachedTo, if set, returns the node IDs that really have the volume.
+	AttachedTo func() []string
 	// Timeout bounds each call. It defaults to 15 s, like the Controller's.
 	Timeout time.Duration
 	// Settle is how long an abandoned call could take to land, or a listing to catch up. It defaults to 200 ms.
@@ -39,8 +41,8 @@ func Run(t testing.TB, f Fixture) {
 
 // Check is Run outside a test. It really attaches the volume, and leaves it detached.
 //
-// It cannot check DetachFences, which needs a machine that writes. The order of abandoned
-// calls is checked only as far as a listing shows it, so that needs a mooring.Lister.
+// It sees where the volume really is only through Fixture.AttachedTo or a mooring.Lister.
+// With neither, it checks just what the calls return. It cannot check DetachFences.
 func Check(ctx context.Context, f Fixture) error {
 	if f.Backend == nil || f.Volume.Handle == "" || f.Machines[0].NodeID == "" || f.Machines[1].NodeID == "" {
 		return errors.New("backendtest: the Fixture needs a Backend, a Volume.Handle and two Machines with a NodeID")
@@ -125,13 +127,18 @@ func (c checker) detach(m mooring.Machine, force bool) error {
 	return c.detachWithin(c.Timeout, m, force)
 }
 
-// listed checks the backend's list, if it has one.
+// listed checks where the volume is, by whichever means there are.
 func (c checker) listed(ids ...string) error {
+	time.Sleep(c.Settle)
+	if c.AttachedTo != nil {
+		if got := c.AttachedTo(); !slices.Equal(got, ids) {
+			return fmt.Errorf("the volume is on %q, not on %q", got, ids)
+		}
+	}
 	lister, ok := c.Backend.(mooring.Lister)
 	if !ok {
 		return nil
 	}
-	time.Sleep(c.Settle)
 	all, err := within(c, c.Timeout, lister.ListAttachments)
 	if errors.Is(err, errors.ErrUnsupported) {
 		return nil

@@ -3,6 +3,7 @@ package liveness
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/internal/feed"
+	"github.com/k8s-mooring/mooring/internal/nodes"
 )
 
 const (
@@ -22,9 +24,9 @@ const (
 )
 
 type brake struct {
-	// watched is true if a node feed keeps unknown current; otherwise each sample lists the Nodes.
+	// watched is true if a node feed keeps nodes current; otherwise each sample lists the Nodes.
 	watched      bool
-	unknown      map[string]bool
+	nodes        map[string]readiness
 	unknownCount int
 	sampledAt    time.Time
 	// outage is true from any sign of one until a sample finds none.
@@ -41,16 +43,51 @@ func (m *Monitor) Watched() *Monitor {
 	return m
 }
 
+type readiness struct {
+	unknown bool
+	// recovered is when Ready last changed, unless it is Unknown or the node was still joining.
+	recovered time.Time
+}
+
+func readinessOf(node *v1.Node) readiness {
+	ready := nodes.Ready(node)
+	r := readiness{unknown: ready.Status == v1.ConditionUnknown}
+	if !r.unknown && ready.LastTransitionTime.Sub(node.CreationTimestamp.Time) > defaultLeaseDuration {
+		r.recovered = ready.LastTransitionTime.Time
+	}
+	return r
+}
+
+// lastOutageEnd works out from the Nodes alone when an outage ended that nobody here saw.
+func lastOutageEnd(all map[string]readiness, now time.Time) time.Time {
+	var recoveries []time.Time
+	lost := 0
+	for _, r := range all {
+		if r.unknown {
+			lost++
+		} else if !r.recovered.IsZero() && !r.recovered.After(now) {
+			recoveries = append(recoveries, r.recovered)
+		}
+	}
+	slices.SortFunc(recoveries, time.Time.Compare)
+	for _, recovered := range slices.Backward(recoveries) {
+		if lost++; isOutage(lost, len(all)) {
+			return recovered
+		}
+	}
+	return time.Time{}
+}
+
 // SetNode notes a Node's Ready condition, so that an outage is remembered even
 // if nothing asked for the brake while it lasted.
-func (m *Monitor) SetNode(name string, ready v1.ConditionStatus) {
-	m.recount(name, func(unknown map[string]bool) { unknown[name] = ready == v1.ConditionUnknown })
+func (m *Monitor) SetNode(node *v1.Node) {
+	m.recount(node.Name, func() { m.brake.nodes[node.Name] = readinessOf(node) })
 }
 
 // DeleteNode forgets a Node.
 func (m *Monitor) DeleteNode(name string) {
-	m.recount(name, func(unknown map[string]bool) {
-		delete(unknown, name)
+	m.recount(name, func() {
+		delete(m.brake.nodes, name)
 		delete(m.leases, name)
 	})
 }
@@ -59,22 +96,22 @@ func (m *Monitor) DeleteNode(name string) {
 func (m *Monitor) Synced() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.brake.endedAt = time.Time{}
+	m.brake.endedAt = lastOutageEnd(m.brake.nodes, m.clock.Now())
 }
 
-func (m *Monitor) recount(name string, change func(unknown map[string]bool)) {
+func (m *Monitor) recount(name string, change func()) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	b := &m.brake
-	before := isOutage(b.unknownCount, len(b.unknown))
-	if b.unknown[name] {
+	before := isOutage(b.unknownCount, len(b.nodes))
+	if b.nodes[name].unknown {
 		b.unknownCount--
 	}
-	change(b.unknown)
-	if b.unknown[name] {
+	change()
+	if b.nodes[name].unknown {
 		b.unknownCount++
 	}
-	if before && !isOutage(b.unknownCount, len(b.unknown)) {
+	if before && !isOutage(b.unknownCount, len(b.nodes)) {
 		b.endedAt = m.clock.Now()
 	}
 }
@@ -90,7 +127,7 @@ func (m *Monitor) Brake(ctx context.Context) (time.Time, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	b, now := &m.brake, m.clock.Now()
-	if b.outage || isOutage(b.unknownCount, len(b.unknown)) {
+	if b.outage || isOutage(b.unknownCount, len(b.nodes)) {
 		return now.Add(min(outageRecheck, b.hold)), nil
 	}
 	if release := b.endedAt.Add(b.hold); release.After(now) {
@@ -102,7 +139,8 @@ func (m *Monitor) Brake(ctx context.Context) (time.Time, error) {
 func (m *Monitor) sampleIsFresh() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.clock.Since(m.brake.sampledAt) < sampleLife
+	age := m.clock.Since(m.brake.sampledAt)
+	return age < sampleLife || m.brake.outage && age < min(outageRecheck, m.brake.hold)
 }
 
 func (m *Monitor) sample(ctx context.Context) error {
@@ -114,10 +152,10 @@ func (m *Monitor) sample(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	listed := map[string]bool{}
+	listed := map[string]readiness{}
 	if !m.brake.watched {
 		_, err = feed.List(ctx, m.client.CoreV1().Nodes(), func(node *v1.Node) bool {
-			listed[node.Name] = mooring.HealthOf(node).Ready == v1.ConditionUnknown
+			listed[node.Name] = readinessOf(node)
 			return false
 		})
 		if err != nil {
@@ -129,7 +167,9 @@ func (m *Monitor) sample(ctx context.Context) error {
 	defer m.mu.Unlock()
 	b := &m.brake
 	if b.watched {
-		listed = b.unknown
+		listed = b.nodes
+	} else if ended := lastOutageEnd(listed, asked); ended.After(b.endedAt) {
+		b.endedAt = ended
 	}
 	readings := make(map[string]mooring.Lease, len(leases))
 	b.hold = 0
@@ -141,8 +181,8 @@ func (m *Monitor) sample(ctx context.Context) error {
 		b.hold = defaultLeaseDuration
 	}
 	lost := 0
-	for node, unknown := range listed {
-		if lease := readings[node]; unknown || !lease.Renewed.IsZero() && !asked.Before(lease.Expiry()) {
+	for node, r := range listed {
+		if lease := readings[node]; r.unknown || !lease.Renewed.IsZero() && !asked.Before(lease.Expiry()) {
 			lost++
 		}
 	}

@@ -36,7 +36,7 @@ type Monitor struct {
 
 // New returns a Monitor that has been told of no node.
 func New(client kubernetes.Interface, clk clock.PassiveClock) *Monitor {
-	return &Monitor{client: client, clock: clk, leases: map[string]mooring.Lease{}, brake: brake{unknown: map[string]bool{}}}
+	return &Monitor{client: client, clock: clk, leases: map[string]mooring.Lease{}, brake: brake{nodes: map[string]readiness{}}}
 }
 
 // Lease reads a node's Lease from the API server.
@@ -52,6 +52,14 @@ func (m *Monitor) Lease(ctx context.Context, node string) (mooring.Lease, error)
 	defer m.mu.Unlock()
 	m.leases[node] = m.reading(lease)
 	return m.leases[node], nil
+}
+
+// RunOutInSample returns a node's Lease if it had run out when the brake last listed them all.
+func (m *Monitor) RunOutInSample(node string) (mooring.Lease, bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	lease, listed := m.leases[node]
+	return lease, listed && lease.Expiry().Before(m.brake.sampledAt)
 }
 
 func (m *Monitor) reading(lease *coordinationv1.Lease) mooring.Lease {

@@ -2,6 +2,7 @@
 package nodes
 
 import (
+	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/types"
 )
@@ -19,4 +20,14 @@ func ID(csiNode *storagev1.CSINode, driver string) (id string, owner types.UID) 
 		}
 	}
 	return id, owner
+}
+
+// Ready returns a Node's Ready condition, which is zero if it has none.
+func Ready(node *v1.Node) v1.NodeCondition {
+	for _, condition := range node.Status.Conditions {
+		if condition.Type == v1.NodeReady {
+			return condition
+		}
+	}
+	return v1.NodeCondition{}
 }
