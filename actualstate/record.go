@@ -3,6 +3,7 @@ package actualstate
 import (
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -118,6 +119,9 @@ func (c *Cache) digest(va *storagev1.VolumeAttachment) *Record {
 		Wait:             va.Annotations[keys.Wait],
 		Deleting:         va.DeletionTimestamp != nil,
 		Attached:         va.Status.Attached,
+	}
+	if !utf8.ValidString(r.AnnotatedNodeID) { // it could be neither saved nor sent
+		r.AnnotatedNodeID = ""
 	}
 	for _, finalizer := range va.Finalizers {
 		if finalizer == c.finalizer {

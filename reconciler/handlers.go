@@ -106,6 +106,10 @@ func (c *Controller) recordChanged(before *actualstate.Record, changed []mooring
 		return
 	}
 	c.changedRecords = append(c.changedRecords, changed...)
+	// Its volumesAttached entry is under a handle that the record could not name.
+	if before != nil && before.Kind == actualstate.Unidentified {
+		c.timers.Add(mooring.Placement{Node: before.Node})
+	}
 	if after != nil && before != nil && before.Override != after.Override {
 		c.forgive(after.Placement)
 	}
