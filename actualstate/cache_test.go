@@ -163,9 +163,10 @@ func TestADeletedNodeIsForgottenInTheEnd(t *testing.T) {
 }
 
 func TestADeadMountLastsUntilItIsUnmountedOrTheMachineReboots(t *testing.T) {
-	later := now.Add(time.Hour)
+	later := now.Add(time.Second)
 	stored := func() (*actualstate.Cache, *v1.Node) {
 		cache, n := actualstate.New(fake.Driver, nil), node("data")
+		n.CreationTimestamp = metav1.NewTime(now)
 		cache.SetNode(n, now)
 		cache.AddDeadMount(here, saved)
 		n.Annotations[keys.DeadMounts(fake.Driver)], _ = cache.Node("n0").DeadMountAnnotation(now)

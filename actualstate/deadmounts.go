@@ -1,6 +1,7 @@
 package actualstate
 
 import (
+	"cmp"
 	"encoding/json"
 	"maps"
 	"slices"
@@ -33,7 +34,7 @@ func (c *Cache) AddDeadMount(p mooring.Placement, from Saved) {
 		n.dead = map[string]deadMount{}
 	}
 	mount := deadMount{nodeUID: from.NodeUID, bootID: from.BootID}
-	if n.Exists && (n.ID() == from.NodeID || n.Health.UID == from.NodeUID && n.ID() == "") {
+	if n.Exists && (from.BootID == "" || n.Health.BootID != from.BootID) && (n.ID() == from.NodeID || n.Health.UID == from.NodeUID && n.ID() == "") {
 		// The same machine may have rebooted, and mounted the volume again, since it was saved.
 		mount = deadMount{nodeUID: n.Health.UID, bootID: n.Health.BootID}
 	}
@@ -46,7 +47,8 @@ func (c *Cache) AddDeadMount(p mooring.Placement, from Saved) {
 func (n *Node) DeadMount(handle string, now time.Time) bool {
 	mount, known := n.dead[handle]
 	sameBoot := mount.bootID == n.Health.BootID && (mount.bootID != "" || mount.nodeUID == n.Health.UID)
-	return known && n.Exists && sameBoot && (n.InUse(handle) || now.Before(n.Settled))
+	// A kubelet that has registered anew may not have reported its mounts yet.
+	return known && n.Exists && sameBoot && (n.InUse(handle) || mount.nodeUID != n.Health.UID && now.Before(n.Settled))
 }
 
 // DeadMountAnnotation returns what the Node's dead-mount annotation should be, "" for
@@ -71,7 +73,7 @@ func (n *Node) readDeadMounts(annotation string, now time.Time) []string {
 	if annotation == "" && len(n.dead) == 0 {
 		return nil
 	}
-	before := slices.Sorted(maps.Keys(n.dead))
+	before := maps.Clone(n.dead)
 	maps.DeleteFunc(n.dead, func(_ string, mount deadMount) bool { return mount.stored })
 	var list deadMountList
 	if json.Unmarshal([]byte(annotation), &list) == nil && list.BootID == n.Health.BootID {
@@ -79,9 +81,9 @@ func (n *Node) readDeadMounts(annotation string, now time.Time) []string {
 			n.dead = map[string]deadMount{}
 		}
 		for _, handle := range list.Handles {
-			n.dead[handle] = deadMount{nodeUID: n.Health.UID, bootID: list.BootID, stored: true}
+			n.dead[handle] = deadMount{nodeUID: cmp.Or(before[handle].nodeUID, n.Health.UID), bootID: list.BootID, stored: true}
 		}
 	}
 	maps.DeleteFunc(n.dead, func(handle string, _ deadMount) bool { return !n.DeadMount(handle, now) })
-	return difference(before, slices.Sorted(maps.Keys(n.dead)))
+	return difference(slices.Sorted(maps.Keys(before)), slices.Sorted(maps.Keys(n.dead)))
 }

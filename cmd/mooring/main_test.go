@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"flag"
 	"io"
 	"net"
 	"net/http"
@@ -13,6 +14,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/spf13/pflag"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/test/bufconn"
@@ -153,4 +155,26 @@ func TestProgressIsALineForEachChangeOrOneLineRedrawn(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestEachFlagIsDocumentedWithItsDefault(t *testing.T) {
+	page, err := os.ReadFile("../../docs/command.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	expect := func(name, value string) {
+		row := "| `--" + name + "` | `" + value + "` |"
+		if value == "" || value == "false" || value == "0s" || strings.HasPrefix(name, "log") || name == "v" {
+			row = "`--" + name + "`"
+		}
+		if !strings.Contains(string(page), row) {
+			t.Errorf("docs/command.md does not say %s", row)
+		}
+	}
+	new(options).flags().VisitAll(func(f *flag.Flag) { expect(f.Name, f.DefValue) })
+	newDrainOptions().VisitAll(func(f *pflag.Flag) {
+		if !f.Hidden {
+			expect(f.Name, f.DefValue)
+		}
+	})
 }

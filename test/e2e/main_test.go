@@ -57,9 +57,15 @@ type site struct {
 	socket string
 }
 
-func newSite(t *testing.T, cloud fake.CloudConfig) *site {
+// newSite has Leases of three seconds, and no garbage collection of pods.
+func newSite(t testing.TB, cloud fake.CloudConfig) *site {
+	return newSiteWith(t, fake.Config{Cloud: fake.NewCloud(cloud), LeaseDuration: 3 * time.Second, CollectAfter: time.Hour})
+}
+
+func newSiteWith(t testing.TB, config fake.Config) *site {
 	l := lab.Start(t)
-	h := harness.New(t, fake.Config{Server: l.Client, Cloud: fake.NewCloud(cloud), LeaseDuration: 3 * time.Second, CollectAfter: time.Hour})
+	config.Server = l.Client
+	h := harness.New(t, config)
 	return &site{H: h, lab: l, socket: l.ServeCSI(h.Cloud())}
 }
 
@@ -69,7 +75,7 @@ func (s *site) sidecar(flags ...string) *lab.Process {
 }
 
 // withRBAC is newSite with these folders of deploy/ applied.
-func withRBAC(t *testing.T, cloud fake.CloudConfig, folders ...string) *site {
+func withRBAC(t testing.TB, cloud fake.CloudConfig, folders ...string) *site {
 	s := newSite(t, cloud)
 	s.lab.Apply(folders...)
 	return s

@@ -75,6 +75,7 @@ func Start(t testing.TB) *Lab {
 		Set("advertise-address", "127.0.0.1").Set("endpoint-reconciler-type", "none").Set("service-cluster-ip-range", "127.1.0.0/24").
 		Set("disable-admission-plugins", "ServiceAccount,StorageObjectInUseProtection,TaintNodesByCondition").
 		Set("audit-policy-file", l.Write("audit.yaml", auditPolicy)).Set("audit-log-path", filepath.Join(dir, "audit.log")).Set("audit-log-maxsize", "2000").
+		Set("feature-gates", "MutableCSINodeAllocatableCount=true"). // keeps attachError.errorCode
 		Set("shutdown-watch-termination-grace-period", "1s")
 	l.env = &envtest.Environment{
 		UseExistingCluster: new(false), ControlPlaneStartTimeout: time.Minute, ControlPlaneStopTimeout: time.Minute,

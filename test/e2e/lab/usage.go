@@ -1,0 +1,16 @@
+package lab
+
+import (
+	"time"
+
+	"github.com/prometheus/procfs"
+)
+
+// Usage returns the processor time that the program has used, and its resident memory in MiB.
+func (p *Process) Usage() (cpu time.Duration, memory float64) {
+	process, err := procfs.NewProc(p.Pid)
+	p.lab.Must(err)
+	stat, err := process.Stat()
+	p.lab.Must(err)
+	return time.Duration(stat.CPUTime() * float64(time.Second)), float64(stat.ResidentMemory()) / (1 << 20)
+}

@@ -1,0 +1,164 @@
+package scale
+
+import (
+	"fmt"
+	"runtime"
+	"slices"
+	"testing"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/k8s-mooring/mooring/fake"
+	"github.com/k8s-mooring/mooring/internal/harness"
+	"github.com/k8s-mooring/mooring/internal/objects"
+	"github.com/k8s-mooring/mooring/reconciler"
+)
+
+// compare measures at two sizes, and fails if any figure grows by more than a factor.
+func compare(b *testing.B, small int, most float64, measure func(*testing.B, int) map[string]float64) {
+	var figures [2]map[string]float64
+	for i, disks := range []int{small, limit} {
+		b.Run(fmt.Sprint("attachments=", disks), func(b *testing.B) {
+			figures[i] = measure(b, disks)
+			b.ReportMetric(0, "ns/op")
+			for unit, value := range figures[i] {
+				b.ReportMetric(value, unit)
+			}
+		})
+	}
+	for unit, base := range figures[0] {
+		if growth := figures[1][unit] / base; growth > most {
+			b.Errorf("%s grew %.1f times; the target is at most %.0f", unit, growth, most)
+		}
+	}
+}
+
+// linear allows ten times the size a little more than ten times the cost.
+const linear = 15
+
+func BenchmarkStartUp(b *testing.B) {
+	compare(b, limit/10, linear, func(b *testing.B, disks int) map[string]float64 {
+		empty := heap()
+		c := newCluster(b, disks)
+		runtime.GC()
+		began := time.Now()
+		controller, _, stop := c.start(reconciler.Informers{})
+		took := time.Since(began)
+		// With the fake gone, what is left on the heap is the Controller's.
+		stop()
+		c.Interface, c.cloud = nil, nil
+		defer runtime.KeepAlive(controller)
+		return map[string]float64{"s": took.Seconds(), "heap-MiB": heap() - empty}
+	})
+}
+
+// tapped lets the benchmark hand the Controller events itself, so that only their handling is timed.
+type tapped struct {
+	reconciler.Informer
+	handler cache.ResourceEventHandler
+}
+
+func (t *tapped) AddEventHandler(handler cache.ResourceEventHandler) (cache.ResourceEventHandlerRegistration, error) {
+	t.handler = handler
+	return t.Informer.AddEventHandler(handler)
+}
+
+func BenchmarkOneEvent(b *testing.B) {
+	compare(b, 1000, 2, func(b *testing.B, disks int) map[string]float64 {
+		c := newCluster(b, disks)
+		factory := informers.NewSharedInformerFactory(c.Interface, 0)
+		pods, nodes := &tapped{Informer: factory.Core().V1().Pods().Informer()}, &tapped{Informer: factory.Core().V1().Nodes().Informer()}
+		factory.Start(b.Context().Done())
+		controller, _, stop := c.start(reconciler.Informers{Pods: pods, Nodes: nodes})
+		defer stop()
+
+		// The events are spread over the cluster: a second pod that shares a disk, and a kubelet's report that drops one.
+		const spread = 50
+		var sharers []*v1.Pod
+		var reports [][2]*v1.Node
+		for i := range spread {
+			n := i * (disks / disksPerNode) / spread
+			for d := n * disksPerNode; d < (n+1)*disksPerNode; d++ {
+				sharers = append(sharers, objects.Pod(fmt.Sprint("sharer-", d), nodeName(n), diskName(d)))
+			}
+			whole := must(c.CoreV1().Nodes().Get(b.Context(), nodeName(n), metav1.GetOptions{}))
+			short := whole.DeepCopy()
+			short.Status.VolumesInUse = short.Status.VolumesInUse[1:]
+			reports = append(reports, [2]*v1.Node{short, whole})
+		}
+		pods.handler.OnAdd(sharers[0], false)
+		if got := controller.Explain(diskName(0))[0].Pods; len(got) != 2 {
+			b.Fatalf("the event had no effect: %v", got)
+		}
+		return map[string]float64{
+			"ns/pod-event": median(func(i int) {
+				pods.handler.OnAdd(sharers[i%len(sharers)], false)
+				pods.handler.OnDelete(sharers[i%len(sharers)])
+			}) / 2,
+			"ns/node-event": median(func(i int) { nodes.handler.OnUpdate(nil, reports[i%spread][i/spread%2]) }),
+		}
+	})
+}
+
+func median(event func(i int)) float64 {
+	const rounds, events = 9, 20_000
+	var costs []float64
+	for range rounds {
+		began := time.Now()
+		for i := range events {
+			event(i)
+		}
+		costs = append(costs, float64(time.Since(began))/events)
+	}
+	slices.Sort(costs)
+	return costs[rounds/2]
+}
+
+func BenchmarkAFifthOfTheNodesLostAtOnce(b *testing.B) {
+	compare(b, limit/10, linear, func(b *testing.B, disks int) map[string]float64 {
+		c, ctx, lost := newCluster(b, disks), b.Context(), disks/disksPerNode/5
+		_, counts, stop := c.start(reconciler.Informers{})
+		defer stop()
+		runtime.GC()
+		began := time.Now()
+		for n := range lost {
+			node := must(c.CoreV1().Nodes().Get(ctx, nodeName(n), metav1.GetOptions{}))
+			node.Status.Conditions[0].Status = v1.ConditionUnknown
+			must(c.CoordinationV1().Leases(v1.NamespaceNodeLease).Update(ctx, objects.Lease(node.Name, began.Add(-time.Minute), 40*time.Second), metav1.UpdateOptions{}))
+			must(c.CoreV1().Nodes().UpdateStatus(ctx, node, metav1.UpdateOptions{}))
+		}
+		for i := range lost * disksPerNode {
+			check(c.CoreV1().Pods(fake.Namespace).Delete(ctx, diskName(i), *metav1.NewDeleteOptions(0)))
+		}
+		await(func() bool {
+			stats := counts.stats().Attachments
+			return stats["attached"] == disks-lost*disksPerNode && stats["detaching"] == 0
+		})
+		took := time.Since(began)
+		for n := range lost + 1 {
+			if left := len(c.cloud.Disks("i-" + nodeName(n))); (left == 0) != (n < lost) || len(c.cloud.Violations()) > 0 {
+				b.Fatalf("node %d has %d disks; violations: %v", n, left, c.cloud.Violations())
+			}
+		}
+		return map[string]float64{"s": took.Seconds()}
+	})
+}
+
+// BenchmarkFakeCluster is what an author's test waits for: a cluster, a Controller, and a pod that moves.
+func BenchmarkFakeCluster(b *testing.B) {
+	const tests = 200
+	began := time.Now()
+	for range tests {
+		h := harness.New(b, fake.Config{})
+		h.Start(reconciler.Config{})
+		h.Running()
+		h.AwaitRuns(h.MovePod("old", "n1"), "n1")
+		h.Must(h.Close())
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(time.Since(began).Seconds()*1000/tests, "ms/test")
+}
