@@ -71,7 +71,7 @@ type Translator interface {
 	TranslatePodVolume(volume *v1.Volume, namespace string) *v1.PersistentVolume
 }
 
-// ErrNodeFull, wrapped in Attach's error, says that the machine has no free slot.
+// ErrNodeFull says, wrapped in Attach's error, that the machine has no free slot.
 // The VolumeAttachment gets error code 8, and the call is retried as soon as a
 // volume leaves that node.
 var ErrNodeFull = errors.New("the node has no free attachment slot")

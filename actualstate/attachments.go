@@ -17,7 +17,25 @@ func (c *Cache) SetVolumeAttachment(va *storagev1.VolumeAttachment) []mooring.Pl
 	}
 	r, earlier := c.digest(va), c.records[va.Name]
 	c.identify(r, earlier)
+	c.shareStrings(r)
 	return c.swap(earlier, r)
+}
+
+// shareStrings points a new record at equal strings that are already held, and lets its own copies go.
+func (c *Cache) shareStrings(r *Record) {
+	share := func(own *string, held string) {
+		if *own == held {
+			*own = held
+		}
+	}
+	node := c.Node(r.Node)
+	share(&r.Handle, c.handles[r.PersistentVolume])
+	share(&r.Saved.Handle, r.Handle)
+	share(&r.AnnotatedNodeID, node.nodeID)
+	share(&r.Saved.NodeID, r.AnnotatedNodeID)
+	share((*string)(&r.Saved.NodeUID), string(node.Health.UID))
+	share(&r.Saved.BootID, node.Health.BootID)
+	share(&r.Saved.ProviderID, node.ProviderID)
 }
 
 // DeleteVolumeAttachment removes a VolumeAttachment.

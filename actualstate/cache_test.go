@@ -40,8 +40,8 @@ func node(inUse ...string) *v1.Node {
 	return n
 }
 
-func volume(name, handle string) *v1.PersistentVolume {
-	pv, _ := objects.Bound(name, harness.Spec(handle))
+func volume(handle string) *v1.PersistentVolume {
+	pv, _ := objects.Bound("data", harness.Spec(handle))
 	return pv
 }
 
@@ -88,10 +88,10 @@ func TestARecordThatSavedNothingIsIdentifiedByItsPV(t *testing.T) {
 	va.Annotations = nil
 	cache.SetVolumeAttachment(va)
 	expect(t, cache.Attachment(here) == nil && cache.UnidentifiedHolder("data") != nil && cache.UnidentifiedHolder("other") == nil, "its name alone to tell")
-	cache.SetPersistentVolume(volume("data", "another"))
+	cache.SetPersistentVolume(volume("another"))
 	expect(t, cache.Record(va.Name).Kind == actualstate.Unidentified, "a PV of another handle not to fit")
 
-	changed := cache.SetPersistentVolume(volume("data", "data"))
+	changed := cache.SetPersistentVolume(volume("data"))
 	expect(t, slices.Contains(changed, here) && cache.UnidentifiedHolder("data") == nil, "its PV to identify it")
 	expect(t, slices.Equal(cache.DeletePersistentVolume("data"), []mooring.Placement{here}) && cache.DeletePersistentVolume("data") == nil, "one change")
 	cache.SetVolumeAttachment(va)
@@ -214,7 +214,7 @@ func TestListings(t *testing.T) {
 	} {
 		cache := actualstate.New(fake.Driver, nil)
 		cache.SetCSINode(objects.CSINode("n1", fake.Driver, "i-n1"))
-		cache.SetPersistentVolume(volume("data", "data"))
+		cache.SetPersistentVolume(volume("data"))
 		cache.SetVolumeAttachment(attached())
 		for _, listed := range c.listings {
 			cache.BeginListing()
@@ -228,7 +228,7 @@ func TestListings(t *testing.T) {
 
 func TestAListingSaysNothingOfAVolumeThatChangedMeanwhile(t *testing.T) {
 	cache := actualstate.New(fake.Driver, nil)
-	cache.SetPersistentVolume(volume("data", "data"))
+	cache.SetPersistentVolume(volume("data"))
 	cache.SetVolumeAttachment(attached())
 	cache.BeginListing()
 	cache.Touch(here)

@@ -149,7 +149,7 @@ func (c *Cache) digest(va *storagev1.VolumeAttachment) *Record {
 		}
 		r.Saved.WasAttached = r.Saved.WasAttached || !r.Intact
 	}
-	if !r.Intact || r.Saved.NodeID == r.AnnotatedNodeID {
+	if !r.Intact {
 		r.Saved.NodeID = r.AnnotatedNodeID
 	}
 	return r

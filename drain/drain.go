@@ -136,7 +136,9 @@ type memory struct {
 type podMemory struct {
 	// deadline is the earliest deletionTimestamp seen, since a second delete can move it.
 	deadline time.Time
-	// refusal is why the last eviction failed, until retryAt.
+	// awaited is true if the last step left the drain waiting for this pod to go.
+	awaited bool
+	// refusal is why the last eviction failed. The next may be sent at retryAt.
 	refusal Pod
 	retryAt time.Time
 	// holds is what the pod keeps attached while it stays. It is nil until resolved.

@@ -48,7 +48,7 @@ func (s *step) sort(present []v1.Pod) (staying []resident, batches [][]resident)
 		if r.podMemory == nil {
 			r.podMemory = &podMemory{}
 		}
-		remembered[r.UID] = r.podMemory
+		remembered[r.UID], r.awaited = r.podMemory, false
 		if isLeaving(r) && (r.deadline.IsZero() || r.DeletionTimestamp.Time.Before(r.deadline)) {
 			r.deadline = r.DeletionTimestamp.Time
 		}
@@ -124,7 +124,7 @@ func (s *step) evict(batch []resident) (refused []resident) {
 				<-slots
 			})
 		}
-		waited = append(waited, r)
+		waited, r.awaited = append(waited, r), true
 	}
 	requests.Wait()
 
@@ -159,11 +159,11 @@ func (s *step) requestEviction(r resident) {
 	err := s.client.CoreV1().Pods(r.Namespace).EvictV1(ctx, &policyv1.Eviction{
 		ObjectMeta: metav1.ObjectMeta{Namespace: r.Namespace, Name: r.Name}, DeleteOptions: options,
 	})
+	r.retryAt = s.config.Clock.Now().Add(evictionRetry) // after a success too, which a watch may not show yet
 	if err == nil || apierr.Gone(err) {
 		r.refusal = Pod{}
 		return
 	}
-	r.retryAt = s.config.Clock.Now().Add(evictionRetry)
 	r.refusal = Pod{Namespace: r.Namespace, Name: r.Name, Reason: EvictionFailed, Detail: err.Error()}
 	if cause, budgeted := apierrors.StatusCause(err, policyv1.DisruptionBudgetCause); budgeted {
 		// The API names the budget only in prose. The rest of it has counts, which would make the message flicker.

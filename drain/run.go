@@ -38,6 +38,10 @@ type run struct {
 	hooks Hooks
 	wake  chan struct{}
 	watch *attachmentWatch
+
+	mu   sync.Mutex
+	pods map[types.NamespacedName]*v1.Pod
+
 	// result and err are from the last step that got an answer, and the last step.
 	result Result
 	err    error
@@ -49,7 +53,7 @@ type run struct {
 // the attempts are used or ctx ends, and at once if only pods that it may not evict are
 // left. The Result then names what blocks. The node stays cordoned.
 func (d *Drainer) Run(ctx context.Context, node Node, hooks Hooks) (Result, error) {
-	r := &run{Drainer: d, node: node, hooks: hooks, wake: make(chan struct{}, 1), result: Result{Outcome: Blocked, Node: node}}
+	r := &run{Drainer: d, node: node, hooks: hooks, wake: make(chan struct{}, 1), pods: map[types.NamespacedName]*v1.Pod{}, result: Result{Outcome: Blocked, Node: node}}
 	if node.Name == "" {
 		return r.result, errors.New("drain: Run needs the node's Name")
 	}
@@ -85,17 +89,26 @@ func (d *Drainer) Run(ctx context.Context, node Node, hooks Hooks) (Result, erro
 
 func (r *run) feeds() []feed.Feed {
 	return []feed.Feed{
-		feed.Nodes(r.client, feed.Named(r.node.Name), waker[*v1.Node](r.wake)),
-		feed.Pods(r.client, pods.Selector(r.node.Name), waker[*v1.Pod](r.wake)),
+		feed.Nodes(r.client, feed.Named(r.node.Name), feed.Sink[*v1.Node]{
+			Lock:   &r.mu,
+			Set:    func(*v1.Node) { pause.Signal(r.wake) },
+			Delete: func(types.NamespacedName, *v1.Node) { pause.Signal(r.wake) },
+		}),
+		feed.Pods(r.client, pods.Selector(r.node.Name), feed.Sink[*v1.Pod]{
+			Lock:   &r.mu,
+			Set:    func(pod *v1.Pod) { r.pods[feed.Key(pod)] = pod; pause.Signal(r.wake) },
+			Delete: func(key types.NamespacedName, _ *v1.Pod) { delete(r.pods, key); pause.Signal(r.wake) },
+		}),
 	}
 }
 
-func waker[T feed.Object](wake chan struct{}) feed.Sink[T] {
-	return feed.Sink[T]{
-		Lock:   &sync.Mutex{},
-		Set:    func(T) { pause.Signal(wake) },
-		Delete: func(types.NamespacedName, T) { pause.Signal(wake) },
+func (r *run) watchedPods() (watched []v1.Pod) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, pod := range r.pods {
+		watched = append(watched, *pod)
 	}
+	return watched
 }
 
 // attempt returns true if another would not help.
@@ -144,7 +157,7 @@ func (r *run) stepOnce(ctx context.Context) (Result, error) {
 		}
 		r.node.UID = node.UID
 	}
-	return r.step(ctx, r.node, r.watch.attachments)
+	return r.step(ctx, r.node, sources{attachments: r.watch.attachments, watchedPods: r.watchedPods})
 }
 
 // isRefused reports whether only a change of Config could finish the drain.

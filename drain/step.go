@@ -27,14 +27,21 @@ const (
 	stepTimeout  = time.Minute
 )
 
+// sources is where a step reads what a Run has watches for.
+type sources struct {
+	attachments func(*step) ([]Volume, error)
+	// watchedPods is nil without a watch.
+	watchedPods func() []v1.Pod
+}
+
 // step is one look at a node, and the evictions that follow from it.
 type step struct {
 	*Drainer
 	*memory
-	ctx         context.Context
-	attachments attachmentSource
-	result      Result
-	node        *v1.Node
+	ctx context.Context
+	sources
+	result Result
+	node   *v1.Node
 	// lost is true if the node's kubelet is not to be waited for.
 	lost bool
 }
@@ -49,7 +56,7 @@ func (d *Drainer) Step(ctx context.Context, node Node) (Result, error) {
 	if node.Name == "" || node.UID == "" {
 		return Result{Outcome: Blocked, Node: node}, errors.New("drain: Step needs the node's Name and UID")
 	}
-	return d.step(d.withLogger(ctx), node, (*step).listAttachments)
+	return d.step(d.withLogger(ctx), node, sources{attachments: (*step).listAttachments})
 }
 
 func (d *Drainer) withLogger(ctx context.Context) context.Context {
@@ -59,11 +66,11 @@ func (d *Drainer) withLogger(ctx context.Context) context.Context {
 	return klog.NewContext(ctx, d.config.Logger)
 }
 
-func (d *Drainer) step(ctx context.Context, node Node, attachments attachmentSource) (Result, error) {
+func (d *Drainer) step(ctx context.Context, node Node, from sources) (Result, error) {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	s := &step{
-		Drainer: d, memory: d.memoryOf(node.UID), ctx: ctx, attachments: attachments,
+		Drainer: d, memory: d.memoryOf(node.UID), ctx: ctx, sources: from,
 		result: Result{Outcome: Blocked, Node: node, RetryAfter: pollInterval},
 	}
 	var err error
@@ -89,6 +96,7 @@ func (s *step) run() error {
 	present, err := s.look()
 	if err == nil && s.node != nil && !s.node.Spec.Unschedulable {
 		if err = s.cordon(); err == nil {
+			s.watchedPods = nil
 			present, err = s.look() // a pod may have arrived before the cordon
 		}
 	}
@@ -101,6 +109,10 @@ func (s *step) run() error {
 	}
 	if err := s.judge(); err != nil {
 		return err
+	}
+	if s.lost && s.watchedPods != nil { // here a pod can stop blocking while it is still there
+		s.watchedPods = nil
+		return s.run()
 	}
 	s.expectAttachments()
 
@@ -136,7 +148,7 @@ func (s *step) run() error {
 
 // look reads the pods and then the Node, so that if the UID is still ours, so were the pods.
 func (s *step) look() ([]v1.Pod, error) {
-	present, err := pods.On(s.ctx, s.client, s.result.Node.Name)
+	present, err := s.readPods()
 	if err != nil {
 		return nil, err
 	}
@@ -145,6 +157,21 @@ func (s *step) look() ([]v1.Pod, error) {
 		s.node = nil
 	}
 	return present, err
+}
+
+// readPods takes a watch's word only while it shows a pod that was being waited for. So
+// whatever lets the drain move on is read from the API server, and the steps between are cheap.
+func (s *step) readPods() ([]v1.Pod, error) {
+	if s.watchedPods != nil {
+		watched := s.watchedPods()
+		if slices.ContainsFunc(watched, func(pod v1.Pod) bool {
+			return s.pods[pod.UID] != nil && s.pods[pod.UID].awaited && !pods.Finished(&pod)
+		}) {
+			return watched, nil
+		}
+	}
+	s.watchedPods = nil
+	return pods.On(s.ctx, s.client, s.result.Node.Name)
 }
 
 // readNode returns nil only if the API server says that there is no such Node.

@@ -18,9 +18,6 @@ import (
 	"github.com/k8s-mooring/mooring/internal/pods"
 )
 
-// attachmentSource returns the VolumeAttachments of the step's node.
-type attachmentSource func(*step) ([]Volume, error)
-
 func volumeOf(va *storagev1.VolumeAttachment) Volume {
 	var wait struct{ Reason string }
 	if annotation := va.Annotations[keys.Wait]; annotation != "" {

@@ -32,7 +32,7 @@ import (
 	"github.com/k8s-mooring/mooring/internal/pause"
 )
 
-// OptOut, as a pod's annotation or label with the value "false", keeps failover away from it.
+// OptOut keeps failover away from a pod that has it, with the value "false", as an annotation or a label.
 const OptOut = "k8s-mooring.github.io/failover"
 
 const (

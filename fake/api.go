@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 
 	v1 "k8s.io/api/core/v1"
@@ -17,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/k8s-mooring/mooring/internal/feed"
@@ -28,15 +30,16 @@ const historySize = 1024
 
 // API is a Kubernetes API server in memory. Unlike client-go's fake, it honours
 // finalizers, resourceVersions, preconditions, status subresources, graceful pod
-// deletion, evictions with disruption budgets, label selectors, and field selectors on
+// deletion, evictions with disruption budgets, paging, label selectors, and field selectors on
 // metadata and a pod's node and phase. A slow watcher loses nothing.
 //
-// It has no admission, defaulting, authorization, garbage collection, paging or server-side apply.
+// It has no admission, defaulting, authorization, garbage collection or server-side apply.
 type API struct {
-	mu        sync.Mutex
-	version   uint64
-	tables    map[schema.GroupResource]*table
-	observers []func(before, after runtime.Object)
+	mu         sync.Mutex
+	version    uint64
+	tables     map[schema.GroupResource]*table
+	remainders map[string]remainder
+	observers  []func(before, after runtime.Object)
 }
 
 // table holds one resource. A stored object never changes, so it can be shared until it leaves the API.
@@ -60,7 +63,9 @@ type change struct {
 }
 
 // NewAPI returns an empty API server. It runs a goroutine only for each open watch.
-func NewAPI() *API { return &API{version: 1, tables: map[schema.GroupResource]*table{}} }
+func NewAPI() *API {
+	return &API{version: 1, tables: map[schema.GroupResource]*table{}, remainders: map[string]remainder{}}
+}
 
 // Observe calls f on every later change, in order, before any client can see it.
 // Before is nil for a creation, and after for a deletion. The API is locked meanwhile:
@@ -167,28 +172,49 @@ func (t *table) matching(s selection) []object {
 	if node, pinned := s.fields.RequiresExactMatch(fieldNodeName); pinned {
 		keys = t.byNode.Values(node)
 	}
-	var found []object
+	var matches []types.NamespacedName
 	for key := range keys {
-		if o := t.objects[key]; s.has(o) {
-			found = append(found, o)
+		if s.has(t.objects[key]) {
+			matches = append(matches, key)
 		}
 	}
-	slices.SortFunc(found, func(a, b object) int {
-		return cmp.Or(cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
+	slices.SortFunc(matches, func(a, b types.NamespacedName) int {
+		return cmp.Or(strings.Compare(a.Namespace, b.Namespace), strings.Compare(a.Name, b.Name))
 	})
+	found := make([]object, len(matches))
+	for i, key := range matches {
+		found[i] = t.objects[key]
+	}
 	return found
 }
 
-func (a *API) list(t *table, kind schema.GroupVersionKind, s selection) (runtime.Object, error) {
+// remainder is the rest of a paged list, as it was at the first page.
+type remainder struct {
+	objects []object
+	version uint64
+}
+
+func (a *API) list(t *table, kind schema.GroupVersionKind, s selection, options metav1.ListOptions) (runtime.Object, error) {
 	list, err := scheme.Scheme.New(kind.GroupVersion().WithKind(kind.Kind + "List"))
 	if err != nil {
 		return nil, fmt.Errorf("fake: %w", err)
 	}
-	found := t.matching(s)
-	items := make([]runtime.Object, len(found))
-	for i, o := range found {
+	found, resumed := a.remainders[options.Continue]
+	if delete(a.remainders, options.Continue); options.Continue == "" {
+		found = remainder{t.matching(s), a.version}
+	} else if !resumed {
+		return nil, apierrors.NewResourceExpired("the continue token has been used")
+	}
+	position := list.(metav1.ListInterface)
+	position.SetResourceVersion(strconv.FormatUint(found.version, 10))
+	if limit := int(options.Limit); limit > 0 && limit < len(found.objects) {
+		position.SetContinue(rand.String(16))
+		a.remainders[position.GetContinue()] = remainder{found.objects[limit:], found.version}
+		found.objects = found.objects[:limit]
+	}
+	items := make([]runtime.Object, len(found.objects))
+	for i, o := range found.objects {
 		items[i] = o
 	}
-	list.(metav1.ListInterface).SetResourceVersion(strconv.FormatUint(a.version, 10))
 	return list, meta.SetList(list, items)
 }

@@ -29,7 +29,7 @@ func (a *API) serve(t *table, action clienttesting.Action) (runtime.Object, erro
 		if err != nil {
 			return nil, err
 		}
-		return a.list(t, action.Kind, s)
+		return a.list(t, action.Kind, s, action.ListOptions)
 	case clienttesting.CreateActionImpl:
 		switch sent := action.Object.(type) {
 		case *policyv1.Eviction:

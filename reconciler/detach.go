@@ -85,12 +85,12 @@ func (w *worker) prepareDetach() (due bool, _ error) {
 
 func (w *worker) reportDetach() {
 	step := w.step
-	reason, note := "", "Detached volume "+volumeName(step.Attachment.Volume)+" from node "+step.Node
+	var reason, note string
 	switch {
 	case step.skipCall:
 		reason, note = "DetachOverridden", "Removed the record of a volume on node "+step.Node+" with no backend call: an operator says that it is detached"
 	case step.Attachment.Force:
-		reason, note = "ForcedDetach", note+", which may have had it mounted: "+grounds[step.Proof]
+		reason, note = "ForcedDetach", "Detached volume "+volumeName(step.Attachment.Volume)+" from node "+step.Node+", which may have had it mounted: "+grounds[step.Proof]
 		w.config.Metrics.ForcedDetach(step.Proof)
 	default:
 		w.logger.V(2).Info("Detached", "volume", step.Handle, "node", step.Node)

@@ -389,7 +389,7 @@ func TestADiskAttachedByHandIsReportedAndLeftAlone(t *testing.T) {
 func TestALaggingCacheNeverJustifiesAForcedDetach(t *testing.T) {
 	for resource, revive := range map[string]func(*H){
 		"nodes": func(h *H) { h.SetUnmountsStuck("n0", true); h.Heal("n0") },
-		"pods":  func(h *H) {},
+		"pods":  func(*H) {},
 	} {
 		t.Run(resource, func(t *testing.T) {
 			bubble(t, func(h *H) {

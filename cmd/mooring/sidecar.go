@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime/debug"
 	"sync"
 
 	"k8s.io/client-go/kubernetes"
@@ -23,6 +24,8 @@ import (
 	"github.com/k8s-mooring/mooring/reconciler"
 )
 
+const gcPercent = 50
+
 func runSidecar(ctx context.Context, args []string, stdout io.Writer) error {
 	o, err := parseOptions(args, stdout)
 	if err != nil {
@@ -33,6 +36,10 @@ func runSidecar(ctx context.Context, args []string, stdout io.Writer) error {
 		return wrongCallf("the logging flags: %w", err)
 	}
 	o.announce(klog.Background())
+	// The heap is mostly long-lived caches, so the default of twice their size is room that is never needed.
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(gcPercent)
+	}
 	if err := serve(ctx, o); ctx.Err() == nil {
 		return err
 	}

@@ -6,14 +6,12 @@ import (
 	"strings"
 	"time"
 
-	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/clock"
 
 	"github.com/k8s-mooring/mooring/actualstate"
 	"github.com/k8s-mooring/mooring/desiredstate"
-	"github.com/k8s-mooring/mooring/internal/feed"
 	"github.com/k8s-mooring/mooring/internal/intree"
 	"github.com/k8s-mooring/mooring/internal/keys"
 	"github.com/k8s-mooring/mooring/internal/liveness"
@@ -75,18 +73,17 @@ func (r *reading) addClaimUsers() error {
 			continue
 		}
 		listed[key.Namespace] = true
-		users, err := feed.List(r.ctx, r.client.CoreV1().Pods(key.Namespace), func(pod *v1.Pod) bool {
-			for claim := range pods.Claims(pod) {
-				if _, ours := r.claims[types.NamespacedName{Namespace: pod.Namespace, Name: claim}]; ours {
-					return true
-				}
-			}
-			return false
-		})
+		list, err := r.client.CoreV1().Pods(key.Namespace).List(r.ctx, cached(""))
 		if err != nil {
 			return err
 		}
-		r.pods = append(r.pods, users...)
+		for i := range list.Items {
+			for claim := range pods.Claims(&list.Items[i]) {
+				if _, ours := r.claims[types.NamespacedName{Namespace: key.Namespace, Name: claim}]; ours {
+					r.pods = append(r.pods, &list.Items[i])
+				}
+			}
+		}
 	}
 	return nil
 }

@@ -15,7 +15,6 @@ import (
 
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/internal/apierr"
-	"github.com/k8s-mooring/mooring/internal/feed"
 	"github.com/k8s-mooring/mooring/internal/intree"
 	"github.com/k8s-mooring/mooring/internal/pods"
 	"github.com/k8s-mooring/mooring/reconciler"
@@ -42,10 +41,15 @@ func Read(ctx context.Context, client kubernetes.Interface, subject Subject) (Re
 		ctx: ctx, client: client, report: Report{Subject: subject, Volumes: []Volume{}},
 		claims: map[types.NamespacedName]*v1.PersistentVolumeClaim{}, volumes: map[string]*v1.PersistentVolume{},
 		attachments: sync.OnceValues(func() ([]*storagev1.VolumeAttachment, error) {
-			return feed.List(ctx, client.StorageV1().VolumeAttachments(), func(va *storagev1.VolumeAttachment) bool {
-				va.ManagedFields = nil
-				return true
-			})
+			list, err := client.StorageV1().VolumeAttachments().List(ctx, cached(""))
+			if err != nil {
+				return nil, err
+			}
+			all := make([]*storagev1.VolumeAttachment, len(list.Items))
+			for i := range all {
+				all[i] = &list.Items[i]
+			}
+			return all, nil
 		}),
 	}
 	err := r.addSubject(subject)
@@ -56,6 +60,11 @@ func Read(ctx context.Context, client kubernetes.Interface, subject Subject) (Re
 		return Report{}, fmt.Errorf("explain %s/%s: %w", subject.Kind, subject.Name, err)
 	}
 	return r.report, nil
+}
+
+// cached lets the API server answer from memory, which on a large cluster takes a fraction of the time.
+func cached(fieldSelector string) metav1.ListOptions {
+	return metav1.ListOptions{ResourceVersion: "0", FieldSelector: fieldSelector}
 }
 
 // optional turns the API's word that an object does not exist into nil.
@@ -95,7 +104,11 @@ func (r *reading) addSubject(s Subject) error {
 
 // addNode works for a deleted Node too, as long as anything is left on it.
 func (r *reading) addNode(name string) error {
-	present, err := pods.On(r.ctx, r.client, name)
+	list, err := r.client.CoreV1().Pods(metav1.NamespaceAll).List(r.ctx, cached(pods.Selector(name)))
+	if err != nil {
+		return err
+	}
+	present := list.Items
 	for i := 0; i < len(present) && err == nil; i++ {
 		if !pods.Finished(&present[i]) {
 			err = r.addPod(&present[i])

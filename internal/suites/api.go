@@ -148,6 +148,14 @@ var API = []Case{
 		_, err = h.StorageV1().VolumeAttachments().List(h.Ctx(), metav1.ListOptions{FieldSelector: "spec.nodeName=n0"})
 		expectError(h, err, apierrors.IsBadRequest, "no selection of VolumeAttachments by node")
 	}},
+	{Name: "pages are one snapshot", Run: func(h *harness.H) {
+		first, err := h.CoreV1().Nodes().List(h.Ctx(), metav1.ListOptions{Limit: 3})
+		h.Must(err)
+		h.DeleteNode("n4")
+		rest, err := h.CoreV1().Nodes().List(h.Ctx(), metav1.ListOptions{Limit: 3, Continue: first.Continue})
+		h.Must(err)
+		h.Expect(len(first.Items) == 3 && len(rest.Items) == 2 && rest.Continue == "" && rest.ResourceVersion == first.ResourceVersion, "all five, at one version")
+	}},
 	{Name: "eviction respects budgets and UIDs", Controllers: budgets, Run: func(h *harness.H) {
 		h.AddPod("a", "n0")
 		h.AddPod("b", "n1")

@@ -107,6 +107,7 @@ func BenchmarkOneEvent(b *testing.B) {
 func median(event func(i int)) float64 {
 	const rounds, events = 9, 20_000
 	var costs []float64
+	runtime.GC() // or the collection of the set-up's garbage would be timed too
 	for range rounds {
 		began := time.Now()
 		for i := range events {
