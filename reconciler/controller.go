@@ -74,6 +74,7 @@ type term struct {
 	machines   workqueue.TypedInterface[mooring.Machine]
 	volumes    workqueue.TypedRateLimitingInterface[string]
 	nodeSyncs  map[string]*nodeSync
+	repairs    map[string]repairs
 	nodeWrites chan struct{}
 	full       index.Index[string, mooring.Placement]
 	listSoon   chan struct{}
@@ -178,6 +179,7 @@ func (c *Controller) beginTerm(ctx context.Context) *term {
 			workqueue.NewTypedItemExponentialFailureRateLimiter[string](c.config.RetryInitial, c.config.RetryMax),
 			workqueue.TypedRateLimitingQueueConfig[string]{Clock: clk}),
 		nodeSyncs:  map[string]*nodeSync{},
+		repairs:    map[string]repairs{},
 		nodeWrites: make(chan struct{}, maxNodeWrites),
 		listSoon:   make(chan struct{}, 1),
 		outbox:     &outbox{},

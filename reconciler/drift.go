@@ -3,6 +3,7 @@ package reconciler
 import (
 	"context"
 	"errors"
+	"maps"
 	"strings"
 	"time"
 
@@ -95,6 +96,11 @@ func (c *Controller) sweep() {
 	for _, node := range c.actual.Sweep(c.config.Clock.Now()) {
 		c.replanNode(node)
 	}
+	maps.DeleteFunc(c.quietUntil, func(_ mooring.Placement, until time.Time) bool { return until.Before(c.config.Clock.Now()) })
+	if !c.acting() {
+		return
+	}
+	maps.DeleteFunc(c.repairs, func(_ string, r repairs) bool { return r.isOver(c.config.Clock.Now()) })
 	for _, t := range c.tracked {
 		if t.asked {
 			c.checkMachine(t.machine)

@@ -99,6 +99,9 @@ func (c *Controller) recordChanged(before *actualstate.Record, changed []mooring
 	switch {
 	case inMotion && after.Kind == actualstate.Main && (phase != before.Phase() || before.UID != after.UID):
 		c.quietUntil[after.Placement] = c.config.Clock.Now().Add(headStart)
+	// Another leader removed it. If its view differs from ours, the two must not take turns at full speed.
+	case after == nil && before.Claimed() && c.acting() && !c.scheduler.isRunning(before.Placement):
+		c.quietUntil[before.Placement] = c.config.Clock.Now().Add(headStart)
 	case !inMotion && before != nil && before.Kind == actualstate.Main:
 		delete(c.quietUntil, before.Placement)
 	}

@@ -140,9 +140,15 @@ func (c *Controller) gather(name string, s *nodeSync) error {
 		running, queued := c.scheduler.load(name)
 		// Detaches that wait here hold their slots, so what is queued may be waiting for them.
 		coming := running > len(s.flushes) || queued > 0 && len(s.flushes) == 0
+		var left time.Duration
+		if coming {
+			left = deadline.Sub(clk.Now())
+		}
+		if r, repairing := c.repairs[name]; repairing && len(s.flushes) == 0 {
+			left = max(left, r.next().Sub(clk.Now()))
+		}
 		c.mu.Unlock()
-		left := deadline.Sub(clk.Now())
-		if !coming || left <= 0 {
+		if left <= 0 {
 			return c.ctx.Err()
 		}
 		if err := pause.Until(c.ctx, clk, left, s.wake); err != nil {
@@ -164,6 +170,7 @@ func (c *Controller) writeNode(name string, mustRead bool) error {
 		if differs {
 			node, err := c.client.CoreV1().Nodes().Patch(ctx, name, types.MergePatchType, patch.JSON(change), metav1.PatchOptions{}, "status")
 			if err == nil {
+				c.countRepair(name)
 				return c.awaitWrittenNode(ctx, node, change.Metadata.ResourceVersion)
 			}
 			if !isStale(err) {

@@ -162,7 +162,7 @@ func (c *Controller) finish(p mooring.Placement, action Action, err error) {
 		err = errNoProgress
 	}
 	switch t := c.tracked[p]; {
-	case err != nil && action == annotate:
+	case action == annotate: // also after a success, in case another leader sees the wait differently
 		c.track(p).annotateAt = now.Add(announceAfter)
 	case err != nil:
 		c.fail(p, action, err, now)
@@ -176,6 +176,9 @@ func (c *Controller) finish(p mooring.Placement, action Action, err error) {
 	c.replan([]mooring.Placement{p})
 	if action == Detach && c.actual.Attachment(p).Holder() == nil {
 		c.slotFreed(p.Node)
+	}
+	if action == Attach || action == Detach {
+		delete(c.repairs, p.Node)
 	}
 	if writer := c.nodeSyncs[p.Node]; writer != nil {
 		pause.Signal(writer.wake)
