@@ -41,6 +41,7 @@ type Node struct {
 	inUse, advertised []string // sorted handles
 	nodeID            string
 	nodeIDOwner       types.UID
+	probedLive        bool // outlasts a Sweep
 	off               []string
 	dead              map[string]deadMount
 	deadAnnotation    string
@@ -151,7 +152,7 @@ func (c *Cache) DeleteNode(name string, final *v1.Node, now time.Time) []mooring
 func (n *Node) retire(seen bool) {
 	former := &Former{Health: n.Health, seen: seen, inUse: n.inUse}
 	// The Lease goes with the Node, and with it the proof that a suspect node was Live.
-	if !seen || n.probedLive() {
+	if !seen || n.probedLive {
 		former.Health = mooring.NodeHealth{UID: n.Health.UID, BootID: n.Health.BootID}
 	}
 	for handle, mount := range n.dead {

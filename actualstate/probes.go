@@ -34,7 +34,7 @@ func (c *Cache) Revision() Revision { return c.revision }
 // outdate forgets what was learned about a machine before it changed.
 func (c *Cache) outdate(name string, n *Node) []mooring.Placement {
 	c.revision++
-	n.revision, n.Probe, n.off = c.revision, nil, nil
+	n.revision, n.Probe, n.probedLive, n.off = c.revision, nil, false, nil
 	return c.On(name)
 }
 
@@ -42,16 +42,9 @@ func (c *Cache) outdate(name string, n *Node) []mooring.Placement {
 // Every placement on the node then needs deciding.
 func (c *Cache) SetProbe(node string, asked Revision, probe Probe) {
 	if n := c.node(node); n.revision <= asked {
-		n.Probe = &probe
+		state, _ := mooring.Judge(mooring.Evidence{Health: n.Health, Lease: probe.Lease}, probe.At)
+		n.Probe, n.probedLive = &probe, state == mooring.Live
 	}
-}
-
-func (n *Node) probedLive() bool {
-	if n.Probe == nil {
-		return false
-	}
-	state, _ := mooring.Judge(mooring.Evidence{Health: n.Health, Lease: n.Probe.Lease}, n.Probe.At)
-	return state == mooring.Live
 }
 
 // SetMachineOff stores a [mooring.MachineChecker]'s answer, unless the node has changed since asked.

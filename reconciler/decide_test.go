@@ -192,6 +192,7 @@ func TestEachRowOfTheNodeStateTable(t *testing.T) {
 			s.unknown()
 			s.lease(time.Second)
 			s.after(0)
+			s.actual.Sweep(s.now)
 			s.probe.Lease = mooring.Lease{}
 			s.deleteNode()
 		}, "NodeVanished", "CannotFence"},

@@ -60,6 +60,7 @@ type checker struct {
 	records     map[string]*storagev1.VolumeAttachment
 	pods        map[string]*v1.Pod
 	podSince    map[string]time.Time
+	podsEver    map[[2]string]int // by volume and node
 	exposed     map[route]*exposure
 	lastGood    map[[2]string]time.Time // volume and node, to when an attach there was last confirmed
 	calls       int
@@ -77,7 +78,7 @@ func newChecker(cluster *fake.Cluster, lease time.Duration) *checker {
 	c := &checker{
 		cloud: cluster.Cloud(), lease: lease, began: time.Now(),
 		nodes: map[string]*nodeTruth{}, records: map[string]*storagev1.VolumeAttachment{},
-		pods: map[string]*v1.Pod{}, podSince: map[string]time.Time{},
+		pods: map[string]*v1.Pod{}, podSince: map[string]time.Time{}, podsEver: map[[2]string]int{},
 		exposed: map[route]*exposure{}, lastGood: map[[2]string]time.Time{}, removing: map[string]bool{},
 	}
 	cluster.API().Observe(c.observe)
@@ -273,6 +274,9 @@ func (c *checker) observePod(pod *v1.Pod, created, removed bool) {
 	was := c.pods[pod.Name]
 	if c.pods[pod.Name] = pod; created || was.Spec.NodeName != pod.Spec.NodeName {
 		c.podSince[pod.Name] = time.Now()
+		for _, handle := range claimsOf(pod) {
+			c.podsEver[[2]string{handle, pod.Spec.NodeName}]++
+		}
 	}
 	if !removed {
 		if was == nil || was.Spec.NodeName != pod.Spec.NodeName || was.Status.Phase != pod.Status.Phase || !was.DeletionTimestamp.Equal(pod.DeletionTimestamp) {
@@ -282,12 +286,16 @@ func (c *checker) observePod(pod *v1.Pod, created, removed bool) {
 	}
 	delete(c.pods, pod.Name)
 	c.log("pod %s is gone", pod.Name)
-	if n := c.nodes[pod.Spec.NodeName]; !c.removing[pod.Name] || n == nil || n.node == nil || readiness(n.node) != v1.ConditionUnknown || isOutOfService(n.node) {
-		return
-	}
-	for r, e := range c.exposed {
-		if e.node == pod.Spec.NodeName && slices.Contains(claimsOf(pod), r.handle) && e.since.Before(c.horizon()) && pod.Status.Phase == v1.PodRunning && c.nodes[e.node].lastLive.Before(c.horizon()) {
-			c.breach("failover removed pod %s while %s may be on %s", pod.Name, r.handle, r.machine)
+	node := pod.Spec.NodeName
+	n := c.nodes[node]
+	// Only on a silent, untainted node can nobody but failover have removed it.
+	if c.removing[pod.Name] && pod.Status.Phase == v1.PodRunning && n != nil && n.node != nil && !isOutOfService(n.node) && n.lastLive.Before(c.horizon()) {
+		for r, e := range c.exposed {
+			// A volume may stay on a machine that is off, for the sake of another pod.
+			excused := c.podsEver[[2]string{r.handle, node}] > 1 && !slices.Contains(c.cloud.Writers(r.handle), r.machine)
+			if e.node == node && slices.Contains(claimsOf(pod), r.handle) && e.since.Before(c.horizon()) && !excused && readiness(n.node) == v1.ConditionUnknown {
+				c.breach("failover removed pod %s while %s may be on %s", pod.Name, r.handle, r.machine)
+			}
 		}
 	}
 }
