@@ -73,7 +73,7 @@ func hasTaint(node *v1.Node, key string) bool {
 }
 
 func (c *Cluster) setTaint(name, key string, present bool) error {
-	return retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+	return retry.RetryOnConflict(atOnce, func() error {
 		node, err := c.CoreV1().Nodes().Get(c.ctx, name, metav1.GetOptions{})
 		if err != nil {
 			return err

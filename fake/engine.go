@@ -9,12 +9,16 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/utils/clock"
 
 	"github.com/k8s-mooring/mooring/internal/feed"
 	"github.com/k8s-mooring/mooring/internal/index"
 	"github.com/k8s-mooring/mooring/internal/pause"
 )
+
+// atOnce retries a conflict with no pause. A sleep under the Cluster's lock would stop fake time for good.
+var atOnce = wait.Backoff{Steps: 100}
 
 // view is what the kubelets and the control plane have heard from the API. It may lag,
 // so a write that rests on it can lose to another, whose event brings a new pass.

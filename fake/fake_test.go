@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -138,6 +139,23 @@ func TestTheControlPlaneKeepsKubernetesTimes(t *testing.T) {
 		between(40*time.Second, 50*time.Second, "collection")
 		_, err := h.StorageV1().CSINodes().Get(h.Ctx(), "n0", metav1.GetOptions{})
 		h.Expect(apierrors.IsNotFound(err), "the CSINode to go with its Node")
+	})
+}
+
+func TestAConflictInsideTheClusterDoesNotStopFakeTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var updates atomic.Int32
+		server := fake.NewAPI().Connect(fake.Link{Intercept: func(r fake.Request, serve func() error) error {
+			if r.Resource == "nodes" && r.Verb == "update" && updates.Add(1)%2 == 1 {
+				return apierrors.NewConflict(v1.Resource(r.Resource), r.Name, errors.New("someone was faster"))
+			}
+			return serve()
+		}})
+		h, began := harness.New(t, fake.Config{Server: server}), time.Now()
+		h.SetOutOfService("n0", true)
+		h.Reboot("n1")
+		h.AnnounceShutdown("n2")
+		h.Expect(h.Err() == nil && time.Since(began) == 0, "retries with no sleep")
 	})
 }
 

@@ -72,7 +72,7 @@ func (k *kubelet) register() error {
 	client := k.CoreV1().Nodes()
 	stored, err := client.Create(k.ctx, node, metav1.CreateOptions{})
 	if apierrors.IsAlreadyExists(err) {
-		err = retry.RetryOnConflict(retry.DefaultBackoff, func() (err error) {
+		err = retry.RetryOnConflict(atOnce, func() (err error) {
 			if stored, err = client.Get(k.ctx, k.name, metav1.GetOptions{}); err == nil {
 				k.fillStatus(stored, stored.Status.VolumesInUse) // as a real one does, until it has looked at its pods
 				stored, err = client.UpdateStatus(k.ctx, stored, metav1.UpdateOptions{})

@@ -153,7 +153,7 @@ func (k *kubelet) announceShutdown() error {
 	if k.notReady = "node is shutting down"; !k.online() {
 		return nil
 	}
-	return retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+	return retry.RetryOnConflict(atOnce, func() error {
 		node, err := k.CoreV1().Nodes().Get(k.ctx, k.name, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {
 			return nil

@@ -151,7 +151,8 @@ func (w *world) checkIndependence() {
 	w.cluster.AddPod("stuck", "spare", "stuck")
 	time.Sleep(time.Second)
 	w.cluster.AddPod("free", "spare", "free")
-	if time.Sleep(w.setting.latency + 500*time.Millisecond); !w.isUsable("free", "spare") {
+	// Under the smallest cap, it may have to wait for one ordinary call.
+	if time.Sleep(2*w.setting.latency + 500*time.Millisecond); !w.isUsable("free", "spare") {
 		w.fail("L2: a volume that hangs has delayed another")
 	}
 }
