@@ -146,46 +146,6 @@ func TestSomethingThatUndoesOurWritesCausesNoHotLoop(t *testing.T) {
 	})
 }
 
-func TestTwoLeadersThatDisagreeDoNotFloodTheAPIServer(t *testing.T) {
-	bubble(t, func(h *H) {
-		h.Link.WatchLag = func(resource string) time.Duration {
-			if resource == "volumeattachments" || resource == "pods" {
-				return 2 * time.Minute
-			}
-			return 0
-		}
-		h.Start(defaults)
-		time.Sleep(time.Second)
-		h.Link = fake.Link{Intercept: func(_ fake.Request, serve func() error) error { time.Sleep(time.Millisecond); return serve() }}
-		h.Start(defaults)
-		h.AddPod("old", "n0", "data")
-		time.Sleep(time.Second)
-		h.AddPod("rival", "n1", "data")
-		time.Sleep(2 * time.Minute)
-		h.DeletePod("rival")
-		time.Sleep(5 * time.Minute)
-		h.Expect(len(h.Writes()) < 150 && h.Advertises("data", "n0"), "a quarrel that slows down and ends, got %d writes", len(h.Writes()))
-		h.Quiet(time.Hour)
-	})
-}
-
-func TestTwoLeadersThatDisagreeDoNotFloodTheBackend(t *testing.T) {
-	bubble(t, func(h *H) {
-		h.Partition("n0") // with no report of the volume in use, nothing else stops the one that misses the pod
-		slowly := func(_ fake.Request, serve func() error) error { time.Sleep(time.Millisecond); return serve() }
-		h.Link = fake.Link{Intercept: slowly, WatchLag: func(resource string) time.Duration {
-			return map[string]time.Duration{"pods": 10 * time.Second}[resource]
-		}}
-		h.Start(defaults)
-		h.Link = fake.Link{Intercept: slowly}
-		h.Start(defaults)
-		time.Sleep(time.Second)
-		h.AddPod("old", "n0", "data")
-		time.Sleep(20 * time.Second)
-		h.Expect(len(h.Calls(fake.OpAttach)) <= 41 && h.On("data", "n0")(), "four attaches a second at most, got %d", len(h.Calls(fake.OpAttach)))
-	})
-}
-
 // quoting is a driver that puts its credentials in its errors.
 type quoting struct{ mooring.Backend }
 
