@@ -163,7 +163,7 @@ func TestADeletedNodeIsForgottenInTheEnd(t *testing.T) {
 }
 
 func TestADeadMountLastsUntilItIsUnmountedOrTheMachineReboots(t *testing.T) {
-	later := now.Add(time.Second)
+	later := now.Add(time.Minute)
 	stored := func() (*actualstate.Cache, *v1.Node) {
 		cache, n := actualstate.New(fake.Driver, nil), node("data")
 		n.CreationTimestamp = metav1.NewTime(now)
@@ -194,6 +194,10 @@ func TestADeadMountAwaitsANodeThatRegistersAgain(t *testing.T) {
 	again.UID, again.CreationTimestamp = "again", metav1.NewTime(now)
 	cache.SetNode(again, now)
 	expect(t, cache.Node("n0").DeadMount("data", now), "it to count before the kubelet's first report")
+	again.Annotations[keys.DeadMounts(fake.Driver)], _ = cache.Node("n0").DeadMountAnnotation(now)
+	cache = actualstate.New(fake.Driver, nil)
+	cache.SetNode(again, now)
+	expect(t, cache.Node("n0").DeadMount("data", now), "the next leader to think so too")
 	expect(t, !cache.Node("n0").DeadMount("data", now.Add(time.Minute)), "it to lapse if that never lists it")
 }
 

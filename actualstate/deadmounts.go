@@ -1,7 +1,6 @@
 package actualstate
 
 import (
-	"cmp"
 	"encoding/json"
 	"maps"
 	"slices"
@@ -15,6 +14,7 @@ import (
 
 // deadMount is a mount whose disk was taken away by force. A kubelet would reuse it.
 type deadMount struct {
+	// nodeUID is empty if the mount is known only from the annotation.
 	nodeUID types.UID
 	bootID  string
 	// stored is true once the Node's annotation has it. From then on the annotation decides.
@@ -46,7 +46,7 @@ func (c *Cache) AddDeadMount(p mooring.Placement, from Saved) {
 // DeadMount reports whether the node may still hold a mount of the volume from before a forced detach.
 func (n *Node) DeadMount(handle string, now time.Time) bool {
 	mount, known := n.dead[handle]
-	sameBoot := mount.bootID == n.Health.BootID && (mount.bootID != "" || mount.nodeUID == n.Health.UID)
+	sameBoot := mount.bootID == n.Health.BootID && (mount.bootID != "" || mount.stored || mount.nodeUID == n.Health.UID)
 	// A kubelet that has registered anew may not have reported its mounts yet.
 	return known && n.Exists && sameBoot && (n.InUse(handle) || mount.nodeUID != n.Health.UID && now.Before(n.Settled))
 }
@@ -81,7 +81,7 @@ func (n *Node) readDeadMounts(annotation string, now time.Time) []string {
 			n.dead = map[string]deadMount{}
 		}
 		for _, handle := range list.Handles {
-			n.dead[handle] = deadMount{nodeUID: cmp.Or(before[handle].nodeUID, n.Health.UID), bootID: list.BootID, stored: true}
+			n.dead[handle] = deadMount{nodeUID: before[handle].nodeUID, bootID: list.BootID, stored: true}
 		}
 	}
 	maps.DeleteFunc(n.dead, func(handle string, _ deadMount) bool { return !n.DeadMount(handle, now) })

@@ -41,7 +41,7 @@ type Node struct {
 	inUse, advertised []string // sorted handles
 	nodeID            string
 	nodeIDOwner       types.UID
-	probedLive        bool // outlasts a Sweep
+	probedLive        bool // lasts as long as Health does
 	off               []string
 	dead              map[string]deadMount
 	deadAnnotation    string
@@ -111,6 +111,7 @@ func (c *Cache) SetNode(object *v1.Node, now time.Time) (changed []mooring.Place
 	}
 	health := mooring.HealthOf(object)
 	machineChanged = !n.Exists || health != n.Health
+	n.probedLive = n.probedLive && !machineChanged
 	if !n.Exists {
 		n.Settled = object.CreationTimestamp.Add(settleTime)
 		if n.Former != nil {

@@ -34,7 +34,7 @@ func (c *Cache) Revision() Revision { return c.revision }
 // outdate forgets what was learned about a machine before it changed.
 func (c *Cache) outdate(name string, n *Node) []mooring.Placement {
 	c.revision++
-	n.revision, n.Probe, n.probedLive, n.off = c.revision, nil, false, nil
+	n.revision, n.Probe, n.off = c.revision, nil, nil
 	return c.On(name)
 }
 
@@ -43,7 +43,8 @@ func (c *Cache) outdate(name string, n *Node) []mooring.Placement {
 func (c *Cache) SetProbe(node string, asked Revision, probe Probe) {
 	if n := c.node(node); n.revision <= asked {
 		state, _ := mooring.Judge(mooring.Evidence{Health: n.Health, Lease: probe.Lease}, probe.At)
-		n.Probe, n.probedLive = &probe, state == mooring.Live
+		// A Lease that is missing may have gone with a Node whose deletion has yet to arrive.
+		n.Probe, n.probedLive = &probe, state == mooring.Live || n.probedLive && probe.Lease.Renewed.IsZero()
 	}
 }
 

@@ -118,6 +118,16 @@ func TestPodsThatWouldLoseSomethingStayAndTheRestGo(t *testing.T) {
 	})
 }
 
+func TestAPodWithNoGraceDoesNotLeaveTheAPIWhileItMayRun(t *testing.T) {
+	running(t, func(h *H) {
+		addPod(h, "hasty", func(p *v1.Pod) { p.Spec.TerminationGracePeriodSeconds = new(int64) })
+		h.AwaitRuns("hasty", "n0")
+		h.Partition("n0")
+		h.Drain("n0", force).Succeeds(drain.DrainedUnreachable)
+		h.Expect(h.Pod("hasty") != nil, "it to wait for its kubelet")
+	})
+}
+
 func TestStoragePodsOutliveTheVolumesOfTheirUsers(t *testing.T) {
 	running(t, func(h *H) {
 		h.AddPod("storage-a", "n0")

@@ -1,6 +1,7 @@
 package drain
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -151,7 +152,7 @@ func (s *step) evict(batch []resident) (refused []resident) {
 func (s *step) requestEviction(r resident) {
 	options := &metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &r.UID}, GracePeriodSeconds: s.config.GracePeriodSeconds}
 	// A grace of zero would remove the pod from the API while it may still run.
-	if s.lost || ptr.Deref(options.GracePeriodSeconds, lostGrace) < lostGrace {
+	if s.lost || ptr.Deref(cmp.Or(options.GracePeriodSeconds, r.Spec.TerminationGracePeriodSeconds), lostGrace) < lostGrace {
 		options.GracePeriodSeconds = new(int64(lostGrace))
 	}
 	ctx, cancel := context.WithTimeout(s.ctx, evictionTimeout)

@@ -152,7 +152,7 @@ func (p *pass) resolve(ctx context.Context, pod *v1.Pod, c *podCase) error {
 		if ours {
 			next.handles = append(next.handles, volume.Handle)
 		}
-		if ours && !p.backend.DetachFences(volume) || !ours && isWritable(source, volume) {
+		if ours && !p.backend.DetachFences(volume) || !ours && isWritable(source, volume) || pv == nil && pods.ClaimName(pod, source) != "" {
 			next.unfenced = source.Name
 		}
 	}

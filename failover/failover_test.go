@@ -191,6 +191,7 @@ func TestPodsThatNothingWouldReplaceOrThatOptOutAreLeftAlone(t *testing.T) {
 		h.AddWorkload(fake.StatefulSet, "quiet", "n0", "quiet")
 		h.AddWorkload(fake.StatefulSet, "typo", "n0", "typo")
 		h.AddWorkload(fake.StatefulSet, "unbound", "n0", "data", "missing")
+		h.EditPod("unbound-0", func(p *v1.Pod) { p.Spec.Volumes[1].PersistentVolumeClaim.ReadOnly = true })
 		h.EditPod("quiet-0", func(p *v1.Pod) { p.Annotations = map[string]string{failover.OptOut: "false"} })
 		h.EditPod("typo-0", func(p *v1.Pod) { p.Labels[failover.OptOut] = "no" })
 		h.AwaitRuns("typo-0", "n0")

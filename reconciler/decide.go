@@ -140,7 +140,7 @@ func (s *site) decide(c *contest) Step {
 
 func (s *site) decideUnidentified() Step {
 	if s.main.Claimed() && s.main.Override == mooring.OverrideDetached {
-		return Step{Action: Detach, skipCall: true}
+		return Step{Action: Detach, SkipCall: true}
 	}
 	if s.main.Claimed() || !s.main.Deleting {
 		return s.waitUnknownVolume(s.main)

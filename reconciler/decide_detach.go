@@ -29,16 +29,16 @@ func (s *site) release() Step {
 		return s.wait(ReasonStillWanted, "VolumeAttachment "+s.main.Name+" must go, and is its creator's to delete")
 	}
 	step := s.recordStep(Detach, s.saved)
-	step.skipCall = s.main.Override == mooring.OverrideDetached
+	step.SkipCall = s.main.Override == mooring.OverrideDetached
 	// To CSI, an empty node ID means every node.
-	if s.saved.NodeID == "" && !step.skipCall {
+	if s.saved.NodeID == "" && !step.SkipCall {
 		return s.wait(ReasonNoNodeID, "no node ID was saved for node "+s.Node+", and it has none for driver "+s.policy.Driver)
 	}
 	if !s.mayBeMounted() {
 		return step
 	}
 	if s.renamed() && !s.node.InUse(s.Handle) {
-		step.alsoFrom = s.node.ID()
+		step.AlsoFrom = s.node.ID()
 	}
 	evidence, probe := s.evidence(), s.probe()
 	if evidence.Deleted || evidence.Health.Suspect() {
@@ -122,7 +122,7 @@ func (s *site) force(detach Step, state mooring.NodeState, proof mooring.Proof, 
 	var wait Step
 	switch {
 	case state == mooring.Down:
-	case detach.skipCall || s.main.Override == mooring.OverrideMachineOff:
+	case detach.SkipCall || s.main.Override == mooring.OverrideMachineOff:
 		proof = mooring.ProofOperator
 	case s.renamed() && s.node.InUse(s.Handle):
 		timers, wait = actualstate.Timers{}, s.wait(ReasonNodeIDChanged,

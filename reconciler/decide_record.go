@@ -29,8 +29,8 @@ func (s *site) upkeep() (_ Step, due bool) {
 	step.Unconfirm = m.Attached && !m.Deleting && !s.sound() && s.kin != noMachine && (s.wanted() || s.kin != sameMachine)
 	step.saved.WasAttached = step.saved.WasAttached || step.Unconfirm
 	// Left in place, an override would apply to some later detach that nobody vouched for.
-	step.clearOverride = m.Override != "" && s.wanted() && s.state == mooring.Live && s.kin <= restarted
-	return step, step.Unconfirm || step.clearOverride || !stores(m, step.saved) ||
+	step.ClearOverride = m.Override != "" && s.wanted() && s.state == mooring.Live && s.kin <= restarted
+	return step, step.Unconfirm || step.ClearOverride || !stores(m, step.saved) ||
 		slices.ContainsFunc(s.attachment.Others, func(other *actualstate.Record) bool { return spent(other, m) || lags(other, m) })
 }
 

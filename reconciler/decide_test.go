@@ -194,6 +194,8 @@ func TestEachRowOfTheNodeStateTable(t *testing.T) {
 			s.after(0)
 			s.actual.Sweep(s.now)
 			s.probe.Lease = mooring.Lease{}
+			s.actual.DeleteCSINode("n0")
+			s.after(0)
 			s.deleteNode()
 		}, "NodeVanished", "CannotFence"},
 		{"Vanished: behind a namesake", func(s *scene) { s.pod("old", "n0"); s.namesake("i-next", "next") }, "NodeVanished", "CannotFence"},

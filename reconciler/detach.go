@@ -15,7 +15,7 @@ func (w *worker) detach() error {
 	if due, err := w.prepareDetach(); !due {
 		return err
 	}
-	if !w.step.skipCall {
+	if !w.step.SkipCall {
 		if made, err := w.call("detach", w.callDetach); err != nil || !made {
 			return w.recordFailure(err)
 		}
@@ -43,10 +43,10 @@ func (w *worker) detach() error {
 
 func (w *worker) callDetach(ctx context.Context, a mooring.Attachment) error {
 	err := w.backend.Detach(ctx, a)
-	if err != nil || w.step.alsoFrom == "" {
+	if err != nil || w.step.AlsoFrom == "" {
 		return err
 	}
-	a.Machine.NodeID, a.Force = w.step.alsoFrom, false
+	a.Machine.NodeID, a.Force = w.step.AlsoFrom, false
 	return w.backend.Detach(ctx, a)
 }
 
@@ -87,7 +87,7 @@ func (w *worker) reportDetach() {
 	step := w.step
 	var reason, note string
 	switch {
-	case step.skipCall:
+	case step.SkipCall:
 		reason, note = "DetachOverridden", "Removed the record of a volume on node "+step.Node+" with no backend call: an operator says that it is detached"
 	case step.Attachment.Force:
 		reason, note = "ForcedDetach", "Detached volume "+volumeName(step.Attachment.Volume)+" from node "+step.Node+", which may have had it mounted: "+grounds[step.Proof]

@@ -66,7 +66,7 @@ func (w *worker) storeRecord() error {
 	for key, value := range va.Annotations {
 		change.Annotations[key] = &value
 	}
-	if w.step.clearOverride {
+	if w.step.ClearOverride {
 		change.Annotations[mooring.AnnotationOverride] = nil
 	}
 	if !w.record.Finalizer {

@@ -46,10 +46,13 @@ const (
 	// once the cache has seen it, calls the backend, and sets the status to attached.
 	Attach Action = "Attach"
 	// Detach deletes the VolumeAttachment, withdraws the volume from the Node, decides
-	// again on a live read of that, calls the backend, and removes the finalizer.
+	// again on a live read of that, calls the backend, and removes the finalizer, after
+	// [actualstate.Cache.Release]. With Force, it first reads the node's pods, the Node and
+	// its Lease from the API server, and calls [actualstate.Cache.AddDeadMount].
 	Detach Action = "Detach"
 	// Record brings the VolumeAttachment into line with [Step.VolumeAttachment], creating
 	// it if need be, and sets its status to not attached if [Step.Unconfirm] is set.
+	// It also removes the placement's bridges, and copies the status to its aliases.
 	Record Action = "Record"
 	// Replace removes a VolumeAttachment that is being deleted although it is wanted,
 	// with no backend call, after storing a bridge from which it is recorded anew.
@@ -68,6 +71,13 @@ type Step struct {
 	Attachment mooring.Attachment
 	// Proof is the ground for a Detach with Force.
 	Proof mooring.Proof
+	// SkipCall is a Detach that an operator has vouched for. The backend must not be
+	// called, and Attachment may name no machine.
+	SkipCall bool
+	// AlsoFrom, if set, is a second node ID that may be the same machine. Detach from it too, without Force.
+	AlsoFrom string
+	// ClearOverride says to remove the operator's annotation, in a Record.
+	ClearOverride bool
 	// Unconfirm says that a VolumeAttachment's status can no longer be trusted.
 	Unconfirm bool
 	// Advertise says whether the Node's volumesAttached should list the volume now.
@@ -80,13 +90,8 @@ type Step struct {
 	Timers actualstate.Timers
 
 	saved actualstate.Saved
-	// skipCall is a Detach that an operator has vouched for.
-	skipCall bool
-	// alsoFrom is a second node ID that may be the same machine.
-	alsoFrom string
 	// askBackend is a wait that the backend may be able to end.
-	askBackend    bool
-	clearOverride bool
+	askBackend bool
 }
 
 // VolumeAttachment returns the durable record for an Attach or a Record, without a status.

@@ -13,11 +13,11 @@ import (
 
 // upkeep carries out a Record step.
 func (w *worker) upkeep() error {
-	if before := w.record; before == nil || !stores(before, w.step.saved) || w.step.clearOverride {
+	if before := w.record; before == nil || !stores(before, w.step.saved) || w.step.ClearOverride {
 		if err := w.storeRecord(); err != nil {
 			return err
 		}
-		if w.step.clearOverride {
+		if w.step.ClearOverride {
 			w.mu.Lock()
 			w.tell(eventsink.Event{
 				About: eventsink.VolumeAttachment(before.Name, before.UID), Warning: true, Reason: "OverrideRemoved", Action: string(Record),

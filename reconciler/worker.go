@@ -70,7 +70,7 @@ func (w *worker) stillDue() bool {
 	defer w.mu.Unlock()
 	was, uid := w.step, w.record.UID
 	w.load(w.decide(was.Placement))
-	return w.step.Action == was.Action && w.record != nil && w.record.UID == uid && w.step.skipCall == was.skipCall &&
+	return w.step.Action == was.Action && w.record != nil && w.record.UID == uid && w.step.SkipCall == was.SkipCall &&
 		w.step.Attachment.Force == was.Attachment.Force && w.step.Attachment.Machine == was.Attachment.Machine
 }
 

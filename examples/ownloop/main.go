@@ -32,7 +32,7 @@ func (l loop) settle(changed []mooring.Placement) {
 		for _, step := range reconciler.Decide(l.desired, l.actual, reconciler.Policy{Driver: driver}, changed[0].Handle, time.Now()) {
 			l.actual.SetTimers(step.Placement, step.Timers)
 			if step.Action != reconciler.None {
-				changed = append(changed[:1], l.carryOut(step)...)
+				changed = append(changed, l.carryOut(step)...)
 				break
 			}
 			if step.Wait.Reason != "" {

@@ -44,15 +44,22 @@ func BenchmarkStartUp(b *testing.B) {
 	compare(b, limit/10, linear, func(b *testing.B, disks int) map[string]float64 {
 		empty := heap()
 		c := newCluster(b, disks)
-		runtime.GC()
-		began := time.Now()
-		controller, _, stop := c.start(reconciler.Informers{})
-		took := time.Since(began)
+		// The median leaves out the first start, which also pays for getting memory from the kernel.
+		var controller *reconciler.Controller
+		var seconds [3]float64
+		for i := range seconds {
+			runtime.GC()
+			began := time.Now()
+			var stop func()
+			controller, _, stop = c.start(reconciler.Informers{})
+			seconds[i] = time.Since(began).Seconds()
+			stop()
+		}
+		slices.Sort(seconds[:])
 		// With the fake gone, what is left on the heap is the Controller's.
-		stop()
 		c.Interface, c.cloud = nil, nil
 		defer runtime.KeepAlive(controller)
-		return map[string]float64{"s": took.Seconds(), "heap-MiB": heap() - empty}
+		return map[string]float64{"s": seconds[1], "heap-MiB": heap() - empty}
 	})
 }
 
