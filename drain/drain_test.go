@@ -76,6 +76,26 @@ func TestADrainEndsJustAfterTheLastDetachAndNotWhenTheListEmpties(t *testing.T) 
 	})
 }
 
+func TestWaitingForPodsToStopCostsNoRequests(t *testing.T) {
+	harness.Bubble(t, fake.Config{StopTime: 20 * time.Second}, func(h *H) {
+		var reads atomic.Int32
+		h.Link.Intercept = func(r fake.Request, serve func() error) error {
+			if !r.IsWrite() {
+				reads.Add(1)
+			}
+			return serve()
+		}
+		h.AddPod("slow", "n0")
+		h.AwaitRuns("slow", "n0")
+		d := h.Drain("n0", force)
+		time.Sleep(time.Second)
+		before := reads.Load()
+		time.Sleep(15 * time.Second)
+		h.Expect(reads.Load() == before && d.Going(), "no read, got %d", reads.Load()-before)
+		d.Succeeds(drain.Drained)
+	})
+}
+
 func TestStepReturnsAtOnceAndSaysWhenToComeBack(t *testing.T) {
 	running(t, func(h *H) {
 		drainer, err := drain.New(h, force)

@@ -40,6 +40,7 @@ type run struct {
 	watch *attachmentWatch
 
 	mu   sync.Mutex
+	seen *v1.Node
 	pods map[types.NamespacedName]*v1.Pod
 
 	// result and err are from the last step that got an answer, and the last step.
@@ -91,8 +92,8 @@ func (r *run) feeds() []feed.Feed {
 	return []feed.Feed{
 		feed.Nodes(r.client, feed.Named(r.node.Name), feed.Sink[*v1.Node]{
 			Lock:   &r.mu,
-			Set:    func(*v1.Node) { pause.Signal(r.wake) },
-			Delete: func(types.NamespacedName, *v1.Node) { pause.Signal(r.wake) },
+			Set:    func(node *v1.Node) { r.seen = node; pause.Signal(r.wake) },
+			Delete: func(types.NamespacedName, *v1.Node) { r.seen = nil; pause.Signal(r.wake) },
 		}),
 		feed.Pods(r.client, pods.Selector(r.node.Name), feed.Sink[*v1.Pod]{
 			Lock:   &r.mu,
@@ -102,13 +103,13 @@ func (r *run) feeds() []feed.Feed {
 	}
 }
 
-func (r *run) watchedPods() (watched []v1.Pod) {
+func (r *run) watched() (_ *v1.Node, present []v1.Pod) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, pod := range r.pods {
-		watched = append(watched, *pod)
+		present = append(present, *pod)
 	}
-	return watched
+	return r.seen, present
 }
 
 // attempt returns true if another would not help.
@@ -157,7 +158,7 @@ func (r *run) stepOnce(ctx context.Context) (Result, error) {
 		}
 		r.node.UID = node.UID
 	}
-	return r.step(ctx, r.node, sources{attachments: r.watch.attachments, watchedPods: r.watchedPods})
+	return r.step(ctx, r.node, sources{attachments: r.watch.attachments, watched: r.watched})
 }
 
 // isRefused reports whether only a change of Config could finish the drain.

@@ -30,8 +30,8 @@ const (
 // sources is where a step reads what a Run has watches for.
 type sources struct {
 	attachments func(*step) ([]Volume, error)
-	// watchedPods is nil without a watch.
-	watchedPods func() []v1.Pod
+	// watched returns the Node, which may be nil, and its pods. It is nil without watches.
+	watched func() (*v1.Node, []v1.Pod)
 }
 
 // step is one look at a node, and the evictions that follow from it.
@@ -96,7 +96,7 @@ func (s *step) run() error {
 	present, err := s.look()
 	if err == nil && s.node != nil && !s.node.Spec.Unschedulable {
 		if err = s.cordon(); err == nil {
-			s.watchedPods = nil
+			s.watched = nil
 			present, err = s.look() // a pod may have arrived before the cordon
 		}
 	}
@@ -109,10 +109,6 @@ func (s *step) run() error {
 	}
 	if err := s.judge(); err != nil {
 		return err
-	}
-	if s.lost && s.watchedPods != nil { // here a pod can stop blocking while it is still there
-		s.watchedPods = nil
-		return s.run()
 	}
 	s.expectAttachments()
 
@@ -148,7 +144,10 @@ func (s *step) run() error {
 
 // look reads the pods and then the Node, so that if the UID is still ours, so were the pods.
 func (s *step) look() ([]v1.Pod, error) {
-	present, err := s.readPods()
+	if present, ok := s.stillWaiting(); ok {
+		return present, nil
+	}
+	present, err := pods.On(s.ctx, s.client, s.result.Node.Name)
 	if err != nil {
 		return nil, err
 	}
@@ -159,19 +158,25 @@ func (s *step) look() ([]v1.Pod, error) {
 	return present, err
 }
 
-// readPods takes a watch's word only while it shows a pod that was being waited for. So
-// whatever lets the drain move on is read from the API server, and the steps between are cheap.
-func (s *step) readPods() ([]v1.Pod, error) {
-	if s.watchedPods != nil {
-		watched := s.watchedPods()
-		if slices.ContainsFunc(watched, func(pod v1.Pod) bool {
-			return s.pods[pod.UID] != nil && s.pods[pod.UID].awaited && !pods.Finished(&pod)
-		}) {
-			return watched, nil
-		}
+// stillWaiting returns what the watches show, if that is only pods that are on their way out.
+// Whatever leads to an eviction, or lets the drain move on, is read from the API server.
+func (s *step) stillWaiting() (present []v1.Pod, ok bool) {
+	if s.watched == nil {
+		return nil, false
 	}
-	s.watchedPods = nil
-	return pods.On(s.ctx, s.client, s.result.Node.Name)
+	node, present := s.watched()
+	if node == nil || node.UID != s.result.Node.UID || !node.Spec.Unschedulable || mooring.HealthOf(node).Suspect() {
+		return nil, false
+	}
+	for i := range present {
+		pod, known := &present[i], s.pods[present[i].UID]
+		if known == nil || known.awaited && pod.DeletionTimestamp == nil && !s.config.Clock.Now().Before(known.retryAt) {
+			return nil, false
+		}
+		ok = ok || known.awaited && !pods.Finished(pod)
+	}
+	s.node = node
+	return present, ok
 }
 
 // readNode returns nil only if the API server says that there is no such Node.
