@@ -103,6 +103,19 @@ func TestThePodIsRemovedOnlyOnceItsVolumeIsDetached(t *testing.T) {
 	})
 }
 
+func TestAVolumeWhoseClaimIsGoneIsWaitedForToo(t *testing.T) {
+	cluster(t, func(h *H) {
+		h.AddVolume("orphan")
+		database(h, "orphan")
+		h.Must(h.CoreV1().PersistentVolumeClaims(fake.Namespace).Delete(h.Ctx(), "orphan", metav1.DeleteOptions{}))
+		remove := h.Cloud().Inject(fake.Fault{Op: fake.OpDetach, Handle: "orphan"})
+		markDown(h)
+		h.Holds(10*time.Minute, "the pod stays", func() bool { p := h.Pod("db-0"); return p != nil && p.Spec.NodeName == "n0" })
+		remove()
+		h.Await("it is replaced", func() bool { p := h.Pod("db-0"); return p != nil && p.Spec.NodeName == "n1" })
+	})
+}
+
 func TestOnlyARecordThatMayBeAttachedHoldsThePod(t *testing.T) {
 	bridge := harness.Request("data", "n0")
 	bridge.Name, bridge.Labels = bridge.Name+"-1", map[string]string{keys.Bridge: fake.Driver}

@@ -61,14 +61,12 @@ func (p *pass) movePods(ctx context.Context, down, braked bool) (left int, _ err
 	p.movingSince = cmp.Or(p.movingSince, p.config.Clock.Now())
 	var problems []error
 	for _, c := range moving {
-		// On a machine that is off, a volume that stays for another pod is no reason to wait.
-		leaving := slices.DeleteFunc(slices.Clone(c.handles), func(handle string) bool { return staying[handle] })
-		problems = append(problems, p.move(ctx, c, leaving))
+		problems = append(problems, p.move(ctx, c, staying))
 	}
 	return len(candidates), errors.Join(problems...)
 }
 
-func (p *pass) move(ctx context.Context, c candidate, handles []string) error {
+func (p *pass) move(ctx context.Context, c candidate, staying map[string]bool) error {
 	if c.DeletionTimestamp == nil || ptr.Deref(c.DeletionGracePeriodSeconds, 0) > shortGrace {
 		p.movingSince = p.config.Clock.Now()
 		return p.deletePod(ctx, c.Pod, new(int64(shortGrace)), "FailingOver", "Node "+p.name+" is lost. Deleting the pod, so that its volumes can be detached.")
@@ -77,6 +75,12 @@ func (p *pass) move(ctx context.Context, c candidate, handles []string) error {
 	if ptr.Deref(c.DeletionGracePeriodSeconds, 0) == 0 || p.config.Clock.Now().Before(c.DeletionTimestamp.Time) && !pods.Terminated(c.Pod) {
 		return nil
 	}
+	handles, err := p.handlesOf(ctx, c)
+	if err != nil {
+		return err
+	}
+	// On a machine that is off, a volume that stays for another pod is no reason to wait.
+	handles = slices.DeleteFunc(handles, func(handle string) bool { return staying[handle] })
 	if detached, err := p.detached(ctx, handles); !detached {
 		return err
 	}

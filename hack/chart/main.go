@@ -35,7 +35,7 @@ func draw(leads []lead) string {
 <text x="12" y="40" fill="#555">Log scale. The black mark is the target.</text>
 `, bottom+30)
 	for _, tick := range []float64{1, 10, 100, 1000} {
-		fmt.Fprintf(&svg, `<path d="M%.0f %dV%d" stroke="#ddd"/><text x="%[1]f" y="%[4]d" text-anchor="middle" fill="#555">%[5]g×</text>`+"\n", x(tick), top, bottom, bottom+18, tick)
+		fmt.Fprintf(&svg, `<path d="M%.0f %dV%d" stroke="#ddd"/><text x="%.0[1]f" y="%[4]d" text-anchor="middle" fill="#555">%[5]g×</text>`+"\n", x(tick), top, bottom, bottom+18, tick)
 	}
 	for i, l := range leads {
 		y := top + row*i
