@@ -118,6 +118,20 @@ func TestVolumesThatHangLeaveRoomForTheRest(t *testing.T) {
 	})
 }
 
+func TestRetriesDoNotKeepTheLastSlotFromAFirstTry(t *testing.T) {
+	harness.Bubble(t, fake.Config{Cloud: fake.NewCloud(fake.CloudConfig{Latency: time.Second})}, func(h *H) {
+		h.Cloud().Inject(fake.Fault{Machine: "i-n0", Kind: fake.FailAfter})
+		h.Cloud().Inject(fake.Fault{Machine: "i-n2", Kind: fake.Hang})
+		h.Start(reconciler.Config{MaxCalls: 2, RetryMax: time.Second, CallTimeout: time.Hour})
+		addPods(h, "failing", "n0", 6)
+		time.Sleep(time.Minute)
+		addPods(h, "hanging", "n2", 1)
+		time.Sleep(time.Minute)
+		h.AddPod("new", "n1", "data")
+		h.Expect(h.AwaitRuns("new", "n1") < 3*time.Second, "it to wait for one call at most")
+	})
+}
+
 func TestABurstSharesWritesToTheNode(t *testing.T) {
 	bubble(t, func(h *H) {
 		h.Link.Intercept = func(_ fake.Request, serve func() error) error { time.Sleep(time.Millisecond); return serve() }

@@ -1,6 +1,8 @@
 package reconciler
 
 import (
+	"slices"
+
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/internal/index"
 )
@@ -11,6 +13,7 @@ type scheduler struct {
 	most, mostPerNode int
 	// lanes has first tries, then retries.
 	lanes     [2]lane
+	freedBy   *lane
 	queued    map[mooring.Placement]job
 	running   map[mooring.Placement]job
 	byHandle  index.Index[string, string]
@@ -99,8 +102,12 @@ func (l *lane) offerTurn(node string) {
 
 // next marks one action as running, or returns false if none may start.
 func (s *scheduler) next(multiNode func(mooring.Placement) bool) (_ mooring.Placement, _ Action, ok bool) {
-	// Retries come first, since their own cap keeps them from starving the rest.
-	for _, l := range []*lane{&s.lanes[1], &s.lanes[0]} {
+	// A slot that one lane frees is offered to the other first, so that neither can starve.
+	order := []*lane{&s.lanes[0], &s.lanes[1]}
+	if s.freedBy == order[0] {
+		slices.Reverse(order)
+	}
+	for _, l := range order {
 		for len(l.turns) > 0 && len(s.running) < s.most && l.running < l.most {
 			node := l.turns[0]
 			q := l.nodes[node]
@@ -141,6 +148,7 @@ func (s *scheduler) done(p mooring.Placement) {
 	if s.nodeLoads[p.Node]--; s.nodeLoads[p.Node] == 0 {
 		delete(s.nodeLoads, p.Node)
 	}
+	s.freedBy = l
 	l.running--
 	l.nodes[p.Node].running--
 	s.lanes[0].offerTurn(p.Node)
