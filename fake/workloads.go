@@ -114,18 +114,24 @@ func (c *Cluster) schedulePods() {
 	placed := map[string]int{}
 	load := func(node *v1.Node) int { return c.view.podsOn.Len(node.Name) + placed[node.Name] }
 	for _, pod := range c.view.podsOf("") {
-		open := slices.DeleteFunc(slices.Collect(maps.Values(c.view.nodes)), func(node *v1.Node) bool {
-			return node.Spec.Unschedulable || len(node.Spec.Taints) > 0 || nodes.Ready(node).Status != v1.ConditionTrue
-		})
+		open := slices.DeleteFunc(slices.Collect(maps.Values(c.view.nodes)), isClosed)
 		if len(open) == 0 {
 			return
 		}
 		best := slices.MinFunc(open, func(a, b *v1.Node) int { return cmp.Or(load(a)-load(b), cmp.Compare(a.Name, b.Name)) })
+		// The view may not show what a verb has just done. That change will bring another pass.
+		if live, err := c.CoreV1().Nodes().Get(c.ctx, best.Name, metav1.GetOptions{}); err != nil || isClosed(live) {
+			return
+		}
 		binding := &v1.Binding{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}, Target: v1.ObjectReference{Kind: "Node", Name: best.Name}}
 		if c.CoreV1().Pods(pod.Namespace).Bind(c.ctx, binding, metav1.CreateOptions{}) == nil {
 			placed[best.Name]++
 		}
 	}
+}
+
+func isClosed(node *v1.Node) bool {
+	return node.Spec.Unschedulable || len(node.Spec.Taints) > 0 || nodes.Ready(node).Status != v1.ConditionTrue
 }
 
 // AddBudget creates a disruption budget over the pods and workloads with these names.
