@@ -179,11 +179,7 @@ func (s *site) counts(pod *desiredstate.Pod) bool {
 	}
 }
 
-func (s *site) recheckAt(t time.Time) {
-	if !t.IsZero() && (s.recheck.IsZero() || t.Before(s.recheck)) {
-		s.recheck = t
-	}
-}
+func (s *site) recheckAt(t time.Time) { s.recheck = sooner(s.recheck, t) }
 
 func (s *site) wanted() bool { return s.pod != nil || s.request != nil }
 

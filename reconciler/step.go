@@ -119,8 +119,12 @@ func (s Step) VolumeAttachment() *storagev1.VolumeAttachment {
 	return va
 }
 
-func (s *Step) recheckAt(t time.Time) {
-	if !t.IsZero() && (s.Recheck.IsZero() || t.Before(s.Recheck)) {
-		s.Recheck = t
+func (s *Step) recheckAt(t time.Time) { s.Recheck = sooner(s.Recheck, t) }
+
+// sooner takes the zero time for never.
+func sooner(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
 	}
+	return a
 }
