@@ -28,6 +28,7 @@ func (c *checker) attachBegins(who string, a mooring.Attachment) func(error) {
 	} else {
 		c.breach("S5: %s is attached to %s, which never existed", r.handle, node)
 	}
+	c.checkNoDeadMount(who, r)
 	e := c.exposed[r]
 	if e == nil {
 		e = &exposure{node: node, since: time.Now()}
@@ -75,6 +76,9 @@ func (c *checker) detachBegins(who string, a mooring.Attachment) func(error) {
 				c.breach("S6: %s is detached from %s, where pod %s names its claim", r.handle, node, name)
 			}
 		}
+	}
+	if mounted && (n.node == nil || ownsName) {
+		c.dead[r] = &deadMount{node: node, bootID: n.bootID, by: who, nodeDeleted: n.node == nil}
 	}
 	call, e := c.calls, c.exposed[r]
 	if e != nil {

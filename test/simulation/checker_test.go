@@ -22,8 +22,6 @@ const (
 	entryPrefix = "kubernetes.io/csi/" + fake.Driver + "^"
 	// stockMark is the device path by which the other writer's volumesAttached entries are told apart.
 	stockMark = "stock"
-	// inFlight is how old a controller's knowledge can be when nothing is wrong with its link.
-	inFlight = 2500 * time.Millisecond
 )
 
 func recordName(handle, node string) string {
@@ -44,6 +42,7 @@ type exposure struct {
 
 type nodeTruth struct {
 	node    *v1.Node
+	bootID  string
 	renewed time.Time
 	// liveSince is zero unless the node is Live. lastLive is when it last was.
 	liveSince, lastLive time.Time
@@ -62,12 +61,14 @@ type checker struct {
 	podSince    map[string]time.Time
 	podsEver    map[[2]string]int // by volume and node
 	exposed     map[route]*exposure
+	dead        map[route]*deadMount
 	lastGood    map[[2]string]time.Time // volume and node, to when an attach there was last confirmed
 	calls       int
 	writes      int
 	outageSince time.Time
-	// disturbedSince is when the controllers' links went bad, and calmAt when they will have recovered.
-	disturbedSince, calmAt time.Time
+	stalls      stalls
+	// slowUntil is when API requests last were slow.
+	slowUntil time.Time
 	// removing has the pods that failover is deleting right now.
 	removing map[string]bool
 	history  []string
@@ -79,7 +80,8 @@ func newChecker(cluster *fake.Cluster, lease time.Duration) *checker {
 		cloud: cluster.Cloud(), lease: lease, began: time.Now(),
 		nodes: map[string]*nodeTruth{}, records: map[string]*storagev1.VolumeAttachment{},
 		pods: map[string]*v1.Pod{}, podSince: map[string]time.Time{}, podsEver: map[[2]string]int{},
-		exposed: map[route]*exposure{}, lastGood: map[[2]string]time.Time{}, removing: map[string]bool{},
+		exposed: map[route]*exposure{}, dead: map[route]*deadMount{},
+		lastGood: map[[2]string]time.Time{}, removing: map[string]bool{},
 	}
 	cluster.API().Observe(c.observe)
 	return c
@@ -98,25 +100,6 @@ func (c *checker) log(format string, args ...any) {
 func (c *checker) breach(format string, args ...any) {
 	c.log("!!! "+format, args...)
 	c.breaches = append(c.breaches, fmt.Sprintf(format, args...))
-}
-
-// horizon is the oldest moment whose facts a controller may still be acting on.
-func (c *checker) horizon() time.Time {
-	if time.Now().Before(c.calmAt) {
-		return c.disturbedSince.Add(-inFlight)
-	}
-	return time.Now().Add(-inFlight)
-}
-
-func (c *checker) disturb(d time.Duration) {
-	// A watch retries within five seconds, and a stuck action gives up within two minutes.
-	const recovery = 2 * time.Minute
-	if !time.Now().Before(c.calmAt) {
-		c.disturbedSince = time.Now()
-	}
-	if calm := time.Now().Add(d + recovery); calm.After(c.calmAt) {
-		c.calmAt = calm
-	}
 }
 
 func (c *checker) observe(before, after runtime.Object) {
@@ -179,6 +162,10 @@ func (c *checker) observeNode(name string, was, is *v1.Node) {
 	}
 	c.judge(n)
 	n.node = is
+	if is != nil {
+		n.bootID = is.Status.NodeInfo.BootID
+	}
+	c.observeMounts(name, is)
 	c.judge(n)
 	unknown, total := 0, 0
 	for _, other := range c.nodes {

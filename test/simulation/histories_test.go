@@ -46,6 +46,8 @@ func write(seed uint64) script {
 		latency:     pick(r, 0, 5*time.Millisecond, 300*time.Millisecond, 4*time.Second),
 		status:      pick(r, 0, 0, 10*time.Second),
 		stopping:    pick(r, 0, 3*time.Second),
+		borrowed:    r.IntN(5) == 0,
+		slowList:    pick(r, "", "", "", pick(r, watched...)),
 	}}
 	// Leaving some kinds of move out of a history lets the others pile up in ways that they otherwise would not.
 	var deck []*move

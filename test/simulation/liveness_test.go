@@ -114,7 +114,7 @@ func (w *world) isTrue(handle string, wait reconciler.Wait, pods []*v1.Pod, live
 	var inUse, outage, renamed bool
 	w.checker.locked(func() {
 		n, record := w.checker.nodes[node].node, w.checker.records[recordName(handle, node)]
-		inUse = n != nil && slices.Contains(n.Status.VolumesInUse, v1.UniqueVolumeName(entryPrefix+handle))
+		inUse = n != nil && reportsInUse(n, handle)
 		renamed = n != nil && record != nil && !strings.HasSuffix(n.Spec.ProviderID, "/"+record.Annotations[nodeIDKey])
 		outage = !w.checker.outageSince.IsZero()
 	})

@@ -189,7 +189,9 @@ func (w *world) drift(r *rand.Rand) {
 func (w *world) badWeather(r *rand.Rand) {
 	lasts, slow, odds := pick(r, time.Second, 10*time.Second, time.Minute), r.IntN(3) == 0, pick(r, 0.2, 0.5, 1)
 	w.say("API trouble for %s: slow=%t, or else errors at odds %v", lasts, slow, odds)
-	w.checker.locked(func() { w.checker.disturb(lasts) })
+	if slow {
+		w.checker.locked(func() { w.checker.slowUntil = time.Now().Add(lasts) })
+	}
 	w.weather.mu.Lock()
 	defer w.weather.mu.Unlock()
 	if slow {
@@ -207,17 +209,13 @@ func (w *world) lagWatch(r *rand.Rand) {
 	p, resource := pick(r, w.processes...), someResource(r)
 	by, lasts := pick(r, 100*time.Millisecond, time.Second, 20*time.Second), pick(r, 5*time.Second, time.Minute)
 	w.say("%s sees %s %s late, for %s", p.name, resource, by, lasts)
-	w.checker.locked(func() { w.checker.disturb(by + lasts) })
-	w.weather.mu.Lock()
-	defer w.weather.mu.Unlock()
-	w.weather.lags[p.name+resource] = lag{by: by, until: time.Now().Add(lasts)}
+	p.lag(resource, by, lasts)
 }
 
 func (w *world) relist(r *rand.Rand) {
 	p, resource := pick(r, w.processes...), someResource(r)
 	w.say("%s must relist %s", p.name, resource)
-	w.checker.locked(func() { w.checker.disturb(0) })
-	p.client.Relist(resource)
+	p.relist(resource)
 }
 
 func (w *world) crash(*rand.Rand) {
@@ -250,7 +248,7 @@ func (w *world) drain(r *rand.Rand) {
 		disks := w.cloud.Disks(machine)
 		w.checker.locked(func() {
 			// A controller that lags may attach for a pod that is gone, after any drain.
-			if result.Outcome == drain.Drained && len(disks) > 0 && w.disturbed[node].Before(began.Add(-inFlight)) && w.checker.calmAt.Before(began) {
+			if result.Outcome == drain.Drained && len(disks) > 0 && w.disturbed[node].Before(began.Add(-inFlight)) && w.checker.calmSince(began.Add(-inFlight)) {
 				w.checker.breach("%s counts as drained, and has %v", node, disks)
 			}
 		})

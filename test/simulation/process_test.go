@@ -3,12 +3,8 @@ package simulation
 import (
 	"context"
 	"errors"
-	"math/rand/v2"
 	"sync"
 	"time"
-
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/failover"
@@ -17,56 +13,7 @@ import (
 	"github.com/k8s-mooring/mooring/reconciler"
 )
 
-// maxLatency is the slowest that an API request gets.
-const maxLatency = 1500 * time.Millisecond
-
 var errKilled = errors.New("the process is dead")
-
-// weather is the state of the links between all processes and the API.
-type weather struct {
-	mu         sync.Mutex
-	random     *rand.Rand
-	errorUntil time.Time
-	errorOdds  float64
-	slowUntil  time.Time
-	lags       map[string]lag // by process and resource
-}
-
-type lag struct {
-	by    time.Duration
-	until time.Time
-}
-
-func (w *weather) intercept(r fake.Request, serve func() error) error {
-	w.mu.Lock()
-	latency := time.Millisecond + time.Duration(w.random.Int64N(int64(3*time.Millisecond)))
-	if time.Now().Before(w.slowUntil) {
-		latency = time.Duration(w.random.Int64N(int64(maxLatency))) + time.Millisecond
-	}
-	fails, how := time.Now().Before(w.errorUntil) && w.random.Float64() < w.errorOdds, w.random.IntN(3)
-	w.mu.Unlock()
-	time.Sleep(latency)
-	switch {
-	case !fails:
-		return serve()
-	case how == 0:
-		_ = serve()
-		return apierrors.NewTimeoutError("the reply was lost", 0)
-	case how == 1 && r.IsWrite():
-		return apierrors.NewConflict(schema.GroupResource{Resource: r.Resource}, r.Name, errors.New("injected"))
-	default:
-		return apierrors.NewServiceUnavailable("injected")
-	}
-}
-
-func (w *weather) lag(key string) time.Duration {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if l := w.lags[key]; time.Now().Before(l.until) {
-		return l.by
-	}
-	return 0
-}
 
 // process is one replica: a Controller, perhaps failover, and their way to the API and the backend.
 type process struct {
@@ -76,7 +23,8 @@ type process struct {
 	controller *reconciler.Controller
 	cancel     context.CancelFunc
 	// atStep, if set, runs before and after each write and each call.
-	atStep func(what string)
+	atStep  func(what string)
+	watches map[string]*watchState
 
 	mu   sync.Mutex
 	dead bool
@@ -84,7 +32,10 @@ type process struct {
 }
 
 func (w *world) spawn(name string, atStep func(*process, string)) *process {
-	p := &process{world: w, name: name, busy: map[route]bool{}, atStep: func(string) {}}
+	p := &process{world: w, name: name, busy: map[route]bool{}, watches: map[string]*watchState{}, atStep: func(string) {}}
+	for _, resource := range watched {
+		p.watches[resource] = &watchState{}
+	}
 	if atStep != nil {
 		p.atStep = func(what string) { atStep(p, what) }
 	}
@@ -100,11 +51,13 @@ func (w *world) spawn(name string, atStep func(*process, string)) *process {
 	if w.setting.bare {
 		backend = harness.Bare(p)
 	}
-	p.client = w.cluster.API().Connect(fake.Link{Intercept: p.intercept, WatchLag: func(resource string) time.Duration { return w.weather.lag(name + resource) }})
+	p.client = w.cluster.API().Connect(fake.Link{Intercept: p.interceptController, WatchLag: p.watchLag})
+	config := reconciler.Config{Driver: fake.Driver, Mode: w.setting.mode, RetryMax: 20 * time.Second, Logger: harness.Silent(), MaxCalls: w.setting.maxCalls}
+	if w.setting.borrowed {
+		config.Informers = p.hostInformers(run)
+	}
 	var err error
-	p.controller, err = reconciler.New(p.client, backend, reconciler.Config{
-		Driver: fake.Driver, Mode: w.setting.mode, RetryMax: 20 * time.Second, Logger: harness.Silent(), MaxCalls: w.setting.maxCalls,
-	})
+	p.controller, err = reconciler.New(p.client, backend, config)
 	w.must(err)
 	run(p.controller.Start)
 	if w.setting.failover {
@@ -123,6 +76,11 @@ func (p *process) kill() {
 	p.dead = true
 	p.mu.Unlock()
 	p.cancel()
+	p.checker.locked(func() {
+		for _, w := range p.watches {
+			w.see(0)
+		}
+	})
 }
 
 func (p *process) isDead() bool {
@@ -174,6 +132,7 @@ func (p *process) call(what string, a mooring.Attachment, begins func(string, mo
 	if isShared(line.handle) {
 		line.machine = a.Machine.NodeName
 	}
+	p.checkSynced(what)
 	return p.step(what, func() error {
 		p.mu.Lock()
 		overlaps := p.busy[line]

@@ -26,9 +26,11 @@ type setting struct {
 	mode                      reconciler.Mode
 	nodes                     int
 	unfenced                  []string
-	bare, failover            bool
+	bare, failover, borrowed  bool
 	maxCalls, attachLimit     int
 	latency, status, stopping time.Duration
+	// slowList is the resource, if any, that a process takes long to list when it starts.
+	slowList string
 }
 
 type world struct {
@@ -55,7 +57,7 @@ func newWorld(s setting, seed uint64) *world {
 	cloud := fake.NewCloud(fake.CloudConfig{Latency: s.latency, AttachLimit: s.attachLimit})
 	w := &world{
 		setting: s, cloud: cloud, disturbed: map[string]time.Time{},
-		weather: &weather{random: rand.New(rand.NewPCG(seed, 1)), lags: map[string]lag{}},
+		weather: &weather{random: rand.New(rand.NewPCG(seed, 1))},
 		cluster: fake.NewCluster(fake.Config{Cloud: cloud, LeaseDuration: leaseDuration, EvictAfter: time.Minute, StatusInterval: s.status, StopTime: s.stopping}),
 	}
 	w.checker = newChecker(w.cluster, leaseDuration)

@@ -1,0 +1,51 @@
+package simulation
+
+import (
+	"slices"
+	"time"
+)
+
+// inFlight is how old a controller's knowledge can be when nothing is wrong with its link.
+const inFlight = 500 * time.Millisecond
+
+// stall is a time in which a controller may be behind the API: by a delay, or else since a moment.
+type stall struct {
+	by    time.Duration
+	since time.Time
+	// until is zero for as long as nobody knows when it will end.
+	until time.Time
+}
+
+func (s *stall) reaches(t time.Time) bool { return s.until.IsZero() || !s.until.Before(t) }
+
+// stalls are all the excuses that a controller has for acting on old facts.
+type stalls []*stall
+
+func (all *stalls) add(s stall) *stall {
+	*all = append(*all, &s)
+	return &s
+}
+
+// horizon is the oldest moment whose facts a controller may still be acting on.
+func (c *checker) horizon() time.Time {
+	decided := time.Now().Add(-inFlight)
+	if c.slowUntil.Add(2 * maxLatency).After(decided) {
+		decided = decided.Add(-2 * maxLatency)
+	}
+	oldest := decided
+	for _, s := range c.stalls {
+		seen := s.since
+		if s.by > 0 {
+			seen = decided.Add(-s.by)
+		}
+		if s.reaches(decided) && seen.Before(oldest) {
+			oldest = seen
+		}
+	}
+	return oldest
+}
+
+// calmSince reports whether every controller has been up to date since t.
+func (c *checker) calmSince(t time.Time) bool {
+	return c.slowUntil.Before(t) && !slices.ContainsFunc(c.stalls, func(s *stall) bool { return s.reaches(t) })
+}
