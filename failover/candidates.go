@@ -9,13 +9,11 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
 	"github.com/k8s-mooring/mooring"
-	"github.com/k8s-mooring/mooring/actualstate"
 	"github.com/k8s-mooring/mooring/internal/apierr"
 	"github.com/k8s-mooring/mooring/internal/feed"
 	"github.com/k8s-mooring/mooring/internal/pods"
@@ -114,26 +112,6 @@ func (p *pass) holdBack(ctx context.Context, candidates []candidate, staying map
 		moving = slices.DeleteFunc(moving, isHeld)
 	}
 	return moving, held, nil
-}
-
-// handlesOf adds the volumes of claims that no longer lead to a PV, which only their records still know.
-func (p *pass) handlesOf(ctx context.Context, c candidate) ([]string, error) {
-	handles := slices.Clone(c.handles)
-	if c.resolved {
-		return handles, nil
-	}
-	attachments, err := feed.List(ctx, p.client.StorageV1().VolumeAttachments(), func(va *storagev1.VolumeAttachment) bool { return va.Spec.NodeName == p.name })
-	if err != nil {
-		return nil, fmt.Errorf("list VolumeAttachments: %w", err)
-	}
-	records, claims := actualstate.New(p.config.Driver, nil), maps.Collect(pods.Claims(c.Pod))
-	for _, va := range attachments {
-		records.SetVolumeAttachment(va)
-		if r := records.Record(va.Name); r != nil && r.Saved.ClaimNamespace == c.Namespace && claims[r.Saved.ClaimName] != nil {
-			handles = append(handles, r.Handle)
-		}
-	}
-	return handles, nil
 }
 
 func isReplaceable(pod *v1.Pod) bool {

@@ -16,6 +16,7 @@ import (
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/internal/apierr"
 	"github.com/k8s-mooring/mooring/internal/eventsink"
+	"github.com/k8s-mooring/mooring/internal/feed"
 	"github.com/k8s-mooring/mooring/internal/keys"
 	"github.com/k8s-mooring/mooring/internal/nodes"
 	"github.com/k8s-mooring/mooring/internal/patch"
@@ -124,7 +125,11 @@ func (p *pass) machineOff(ctx context.Context) bool {
 		return false
 	}
 	if p.node != nil {
-		p.machine = mooring.Machine{NodeName: p.name, ProviderID: p.node.Spec.ProviderID, NodeID: p.readNodeID(ctx)}
+		id, err := p.readNodeID(ctx)
+		if err != nil {
+			klog.FromContext(ctx).Error(err, "Cannot learn the machine's state", "node", p.name)
+		}
+		p.machine = mooring.Machine{NodeName: p.name, ProviderID: p.node.Spec.ProviderID, NodeID: id}
 	}
 	if p.machine.NodeID == "" {
 		return false
@@ -136,15 +141,18 @@ func (p *pass) machineOff(ctx context.Context) bool {
 	return err == nil && state.Off()
 }
 
-func (p *pass) readNodeID(ctx context.Context) string {
-	csiNode, err := p.client.StorageV1().CSINodes().Get(ctx, p.name, metav1.GetOptions{})
+// readNodeID returns "" if the driver is not registered on this Node object.
+func (p *pass) readNodeID(ctx context.Context) (string, error) {
+	// A list, because the Controller's role does not allow a get.
+	found, err := p.client.StorageV1().CSINodes().List(ctx, metav1.ListOptions{FieldSelector: feed.Named(p.name)})
 	if err != nil {
-		klog.FromContext(ctx).V(1).Info("Cannot read the CSINode", "node", p.name, "err", err)
-		return ""
+		return "", fmt.Errorf("read the CSINode: %w", err)
 	}
-	// One that an earlier Node owns names an earlier machine.
-	if id, owner := nodes.ID(csiNode, p.config.Driver); owner == "" || owner == p.node.UID {
-		return id
+	for i := range found.Items {
+		// One that another Node owns names another machine.
+		if id, owner := nodes.ID(&found.Items[i], p.config.Driver); owner == "" || owner == p.seen.health.UID {
+			return id, nil
+		}
 	}
-	return ""
+	return "", nil
 }

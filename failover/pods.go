@@ -5,21 +5,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 	"k8s.io/utils/ptr"
 
-	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/internal/apierr"
 	"github.com/k8s-mooring/mooring/internal/eventsink"
-	"github.com/k8s-mooring/mooring/internal/keys"
 	"github.com/k8s-mooring/mooring/internal/pods"
 )
 
@@ -79,51 +74,10 @@ func (p *pass) move(ctx context.Context, c candidate, staying map[string]bool) e
 	if err != nil {
 		return err
 	}
-	// On a machine that is off, a volume that stays for another pod is no reason to wait.
-	handles = slices.DeleteFunc(handles, func(handle string) bool { return staying[handle] })
-	if detached, err := p.detached(ctx, handles); !detached {
+	if done, err := p.cutOff(ctx, handles, staying); !done {
 		return err
 	}
 	return p.deletePod(ctx, c.Pod, new(int64), "FailedOver", "The pod's volumes are detached from node "+p.name+". Removing the pod, so that it can be replaced.")
-}
-
-// detached reports whether no record says that any of the volumes may be on the node.
-// A VolumeAttachment that was never claimed does not: the stock controller recreates those.
-func (p *pass) detached(ctx context.Context, handles []string) (bool, error) {
-	attachments := p.client.StorageV1().VolumeAttachments()
-	names := make([]string, len(handles))
-	for i, handle := range handles {
-		names[i] = mooring.AttachmentName(p.config.Driver, handle, p.name)
-	}
-	noneClaimed := func() (bool, error) {
-		for _, name := range names {
-			va, err := attachments.Get(ctx, name, metav1.GetOptions{})
-			if apierr.Gone(err) {
-				continue
-			}
-			if err != nil {
-				return false, fmt.Errorf("read VolumeAttachment %s: %w", name, err)
-			}
-			if va.Status.Attached || slices.Contains(va.Finalizers, keys.Finalizer(p.config.Driver)) {
-				return false, nil
-			}
-		}
-		return true, nil
-	}
-	if none, err := noneClaimed(); !none {
-		return false, err
-	}
-	// A record that is being replaced has a bridge instead, and may be back by the time that is gone.
-	bridges, err := attachments.List(ctx, metav1.ListOptions{LabelSelector: keys.Bridge + "=" + p.config.Driver})
-	if err != nil {
-		return false, fmt.Errorf("list VolumeAttachments: %w", err)
-	}
-	if slices.ContainsFunc(bridges.Items, func(bridge storagev1.VolumeAttachment) bool {
-		return slices.ContainsFunc(names, func(name string) bool { return strings.HasPrefix(bridge.Name, name) })
-	}) {
-		return false, nil
-	}
-	return noneClaimed()
 }
 
 func (p *pass) deleteForShutdown(ctx context.Context) error {
