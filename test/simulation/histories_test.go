@@ -38,7 +38,7 @@ func write(seed uint64) script {
 	s := script{seed: seed, setting: setting{
 		mode:        pick(r, reconciler.Sidecar, reconciler.Standalone),
 		nodes:       pick(r, 2, 2, 3, 4),
-		unfenced:    pick(r, nil, nil, []string{"b"}, volumes),
+		unfenced:    pick(r, nil, nil, []string{pick(r, volumes...)}, volumes),
 		bare:        r.IntN(3) == 0,
 		failover:    r.IntN(3) == 0,
 		maxCalls:    pick(r, 0, 0, 2),
@@ -47,6 +47,7 @@ func write(seed uint64) script {
 		status:      pick(r, 0, 0, 10*time.Second),
 		stopping:    pick(r, 0, 3*time.Second),
 		borrowed:    r.IntN(5) == 0,
+		focused:     r.IntN(2) == 0,
 		slowList:    pick(r, "", "", "", pick(r, watched...)),
 	}}
 	// Leaving some kinds of move out of a history lets the others pile up in ways that they otherwise would not.

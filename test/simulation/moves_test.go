@@ -28,10 +28,21 @@ type move struct {
 
 func pick[T any](r *rand.Rand, from ...T) T { return from[r.IntN(len(from))] }
 
+// favour picks from the first few most of the time, if the history has a focus.
+func (w *world) favour(r *rand.Rand, few int, from []string) string {
+	if w.setting.focused && r.IntN(4) > 0 {
+		from = from[:few]
+	}
+	return pick(r, from...)
+}
+
+func (w *world) someNode(r *rand.Rand) string   { return w.favour(r, 1, w.nodes) }
+func (w *world) someVolume(r *rand.Rand) string { return w.favour(r, 2, volumes) }
+
 // onNode makes a move of a Cluster method.
 func onNode(name string, weight int, verb func(*fake.Cluster, string)) move {
 	return move{name, weight, func(w *world, r *rand.Rand) {
-		node := pick(r, w.nodes...)
+		node := w.someNode(r)
 		w.say("%s %s", name, node)
 		verb(w.cluster, node)
 	}}
@@ -74,16 +85,16 @@ var moves = []move{
 
 var background = context.Background()
 
-func someClaims(r *rand.Rand) []string {
-	claims := []string{pick(r, volumes...)}
+func (w *world) someClaims(r *rand.Rand) []string {
+	claims := []string{w.someVolume(r)}
 	if r.IntN(4) == 0 {
-		claims = append(claims, pick(r, volumes...))
+		claims = append(claims, w.someVolume(r))
 	}
 	return slices.Compact(claims)
 }
 
 func (w *world) addPod(r *rand.Rand) {
-	node, claims := pick(r, w.nodes...), someClaims(r)
+	node, claims := w.someNode(r), w.someClaims(r)
 	w.say("add a pod with %v on %s", claims, node)
 	w.disturb(node)
 	w.cluster.AddPod(w.name("p"), node, claims...)
@@ -92,7 +103,7 @@ func (w *world) addPod(r *rand.Rand) {
 func (w *world) disturb(node string) { w.checker.locked(func() { w.disturbed[node] = time.Now() }) }
 
 func (w *world) addWorkload(r *rand.Rand) {
-	kind, node, claims := pick(r, fake.StatefulSet, fake.StatefulSet, fake.ReplicaSet), pick(r, w.nodes...), someClaims(r)
+	kind, node, claims := pick(r, fake.StatefulSet, fake.StatefulSet, fake.ReplicaSet), w.someNode(r), w.someClaims(r)
 	w.say("add a %s with %v on %s", kind, claims, node)
 	w.disturb(node)
 	w.cluster.AddWorkload(kind, w.name("w"), node, claims...)
@@ -112,7 +123,7 @@ func (w *world) deletePod(r *rand.Rand) {
 }
 
 func (w *world) loseClaim(r *rand.Rand) {
-	name := pick(r, volumes...)
+	name := w.someVolume(r)
 	if r.IntN(2) == 0 {
 		w.say("delete claim %s", name)
 		_ = w.cluster.CoreV1().PersistentVolumeClaims(fake.Namespace).Delete(background, name, metav1.DeleteOptions{})
@@ -122,7 +133,7 @@ func (w *world) loseClaim(r *rand.Rand) {
 	}
 }
 
-func (w *world) restoreClaim(r *rand.Rand) { w.rebind(pick(r, volumes...)) }
+func (w *world) restoreClaim(r *rand.Rand) { w.rebind(w.someVolume(r)) }
 
 func (w *world) rebind(name string) {
 	w.say("create claim and PV %s anew", name)
@@ -132,7 +143,7 @@ func (w *world) rebind(name string) {
 }
 
 func (w *world) replaceNode(r *rand.Rand) {
-	node := pick(r, w.nodes...)
+	node := w.someNode(r)
 	w.say("replace %s with a namesake", node)
 	w.cluster.ReplaceNode(node)
 	w.machines = append(w.machines, w.cluster.MachineID(node))
@@ -144,7 +155,7 @@ func clearOutOfService(c *fake.Cluster, name string) {
 	}
 }
 
-func (w *world) fence(r *rand.Rand) { w.powerOffAndSay(pick(r, w.nodes...), r.IntN(2) == 0) }
+func (w *world) fence(r *rand.Rand) { w.powerOffAndSay(w.someNode(r), r.IntN(2) == 0) }
 
 func (w *world) powerOffAndSay(name string, byTaint bool) {
 	w.say("power off %s and say so, by taint: %t", name, byTaint)
@@ -178,7 +189,7 @@ func (w *world) backendFault(r *rand.Rand) {
 }
 
 func (w *world) drift(r *rand.Rand) {
-	handle := pick(r, volumes...)
+	handle := w.someVolume(r)
 	// Without a listing nothing can notice, and a pod that has yet to mount would wait unexplained.
 	if machines := w.cloud.AttachedTo(handle); len(machines) > 0 && !w.setting.bare {
 		w.say("unplug %s from %s", handle, machines[0])
@@ -235,7 +246,7 @@ func (w *world) secondLeader(*rand.Rand) {
 }
 
 func (w *world) drain(r *rand.Rand) {
-	node, began := pick(r, w.nodes...), time.Now()
+	node, began := w.someNode(r), time.Now()
 	machine := w.cluster.MachineID(node)
 	w.say("drain %s", node)
 	drainer, err := drain.New(w.cluster.API().Connect(fake.Link{Intercept: w.weather.intercept}), drain.Config{
@@ -261,7 +272,7 @@ func (w *world) drain(r *rand.Rand) {
 // The other writer does what the stock controller does, but at any moment.
 
 func (w *world) stockCreates(r *rand.Rand) {
-	handle, node := pick(r, volumes...), pick(r, w.nodes...)
+	handle, node := w.someVolume(r), w.someNode(r)
 	w.say("the other writer asks for %s on %s", handle, node)
 	w.disturb(node)
 	w.requests = append(w.requests, recordName(handle, node))
@@ -279,7 +290,7 @@ func (w *world) stockDeletes(r *rand.Rand) {
 }
 
 func (w *world) stockOverwrites(r *rand.Rand) {
-	node, err := w.cluster.CoreV1().Nodes().Get(background, pick(r, w.nodes...), metav1.GetOptions{})
+	node, err := w.cluster.CoreV1().Nodes().Get(background, w.someNode(r), metav1.GetOptions{})
 	if err != nil {
 		return
 	}

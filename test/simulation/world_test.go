@@ -19,7 +19,7 @@ const (
 	leaseDuration = 40 * time.Second
 )
 
-var volumes = []string{"a", "b", "c", sharedVolume}
+var volumes = []string{"a", sharedVolume, "b", "c"}
 
 // setting is what stays the same throughout a history.
 type setting struct {
@@ -29,6 +29,8 @@ type setting struct {
 	bare, failover, borrowed  bool
 	maxCalls, attachLimit     int
 	latency, status, stopping time.Duration
+	// focused aims most moves at one node and two volumes, so that their troubles overlap.
+	focused bool
 	// slowList is the resource, if any, that a process takes long to list when it starts.
 	slowList string
 }
