@@ -42,9 +42,9 @@ func (c *Cluster) monitorNodes() {
 		}
 		for _, pod := range c.view.podsOf(node.Name) {
 			if pod.DeletionTimestamp == nil && (outOfService || !pods.OwnedByDaemonSet(pod)) {
-				c.deletePod(pod, nil)
+				_ = c.deletePod(pod, nil)
 			} else if outOfService && ready.Status != v1.ConditionTrue {
-				c.removePod(pod)
+				_ = c.removePod(pod)
 			}
 		}
 	}
@@ -63,7 +63,7 @@ func (c *Cluster) markUnknown(node *v1.Node) {
 		if isReady(pod) {
 			status := *pod.Status.DeepCopy()
 			status.Conditions = []v1.PodCondition{{Type: v1.PodReady, Status: v1.ConditionFalse}}
-			c.setPodStatus(pod, status)
+			_ = c.setPodStatus(pod, status)
 		}
 	}
 }
@@ -103,7 +103,7 @@ func (c *Cluster) collectPods() {
 		missing[name] = cmp.Or(c.control.missingSince[name], time.Now())
 		if time.Since(missing[name]) >= c.config.CollectAfter && c.nodeIsGone(name) {
 			for _, pod := range c.view.podsOf(name) {
-				c.removePod(pod)
+				_ = c.removePod(pod)
 			}
 		}
 	}

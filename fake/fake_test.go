@@ -159,6 +159,36 @@ func TestAConflictInsideTheClusterDoesNotStopFakeTime(t *testing.T) {
 	})
 }
 
+func TestAKubeletWhoseWatchLagsDoesNotRepeatItsWrites(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var podWrites atomic.Int64
+		api := fake.NewAPI()
+		cluster := fake.NewCluster(fake.Config{Server: api.Connect(fake.Link{
+			WatchLag: func(string) time.Duration { return time.Second },
+			Intercept: func(r fake.Request, serve func() error) error {
+				if r.Resource == "pods" && r.IsWrite() {
+					podWrites.Add(1)
+				}
+				return serve()
+			},
+		})})
+		cluster.AddNodes("n0")
+		const pods = 20
+		for _, verb := range []func(string){func(name string) { cluster.AddPod(name, "n0") }, cluster.DeletePod} {
+			for i := range pods {
+				verb(fmt.Sprint("p", i))
+				time.Sleep(10 * time.Millisecond)
+			}
+			time.Sleep(time.Minute)
+		}
+		left, _ := cluster.CoreV1().Pods(fake.Namespace).List(t.Context(), metav1.ListOptions{})
+		// Each is created, started, deleted and removed.
+		if err := cluster.Close(); err != nil || len(left.Items) > 0 || podWrites.Load() != 4*pods {
+			t.Errorf("%d writes, %d pods left, and %v", podWrites.Load(), len(left.Items), err)
+		}
+	})
+}
+
 func TestASlowWatcherLosesNothing(t *testing.T) {
 	client := fake.NewAPI().Connect(fake.Link{})
 	events, err := client.CoreV1().Pods("").Watch(t.Context(), metav1.ListOptions{})

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -25,6 +26,8 @@ type podState struct {
 	resolved bool
 	started  bool
 	stopAt   time.Time
+	// wroteOn is the version of the pod that the kubelet last changed. While the view has it, the view is behind.
+	wroteOn string
 }
 
 // sync is one pass of the volume handshake: report in use, then mount; unmount, then report.
@@ -128,9 +131,21 @@ func (k *kubelet) finish(pod *v1.Pod, needed map[v1.UniqueVolumeName]struct{}) {
 	switch {
 	case pod.DeletionTimestamp == nil:
 	case !stuck:
-		k.removePod(pod)
+		k.writeOnce(pod, func() error { return k.removePod(pod) })
 	case !pods.Finished(pod):
-		k.setPodStatus(pod, stoppedStatus(v1.PodFailed))
+		k.writeOnce(pod, func() error { return k.setPodStatus(pod, stoppedStatus(v1.PodFailed)) })
+	}
+}
+
+func (k *kubelet) writeOnce(pod *v1.Pod, write func() error) {
+	state := k.podsByUID[pod.UID]
+	if state.wroteOn == pod.ResourceVersion {
+		return
+	}
+	if err := write(); err == nil || apierrors.IsNotFound(err) {
+		state.wroteOn = pod.ResourceVersion
+	} else {
+		k.retrySoon()
 	}
 }
 
@@ -146,7 +161,7 @@ func (k *kubelet) start(pod *v1.Pod, node *v1.Node) {
 			Name: container.Name, Ready: true, State: v1.ContainerState{Running: &v1.ContainerStateRunning{StartedAt: stamp()}},
 		})
 	}
-	k.setPodStatus(pod, status)
+	k.writeOnce(pod, func() error { return k.setPodStatus(pod, status) })
 }
 
 // mount goes on only once the volume is reported in use, listed as attached on a
@@ -179,20 +194,18 @@ func stoppedStatus(phase v1.PodPhase) v1.PodStatus {
 	return v1.PodStatus{Phase: phase, Conditions: []v1.PodCondition{{Type: v1.PodReady, Status: v1.ConditionFalse}}}
 }
 
-func (c *Cluster) setPodStatus(pod *v1.Pod, status v1.PodStatus) {
+func (c *Cluster) setPodStatus(pod *v1.Pod, status v1.PodStatus) error {
 	pod = clone(pod)
 	pod.Status = status
-	if _, err := c.CoreV1().Pods(pod.Namespace).UpdateStatus(c.ctx, pod, metav1.UpdateOptions{}); err != nil {
-		c.setAlarm(pod.Spec.NodeName, time.Now().Add(mountRetry))
-	}
+	_, err := c.CoreV1().Pods(pod.Namespace).UpdateStatus(c.ctx, pod, metav1.UpdateOptions{})
+	return err
 }
 
 // removePod deletes a pod with no grace.
-func (c *Cluster) removePod(pod *v1.Pod) { c.deletePod(pod, new(int64)) }
+func (c *Cluster) removePod(pod *v1.Pod) error { return c.deletePod(pod, new(int64)) }
 
-func (c *Cluster) deletePod(pod *v1.Pod, grace *int64) {
-	// A pod that is gone, or has a namesake, needs nothing more.
-	_ = c.CoreV1().Pods(pod.Namespace).Delete(c.ctx, pod.Name, metav1.DeleteOptions{
+func (c *Cluster) deletePod(pod *v1.Pod, grace *int64) error {
+	return c.CoreV1().Pods(pod.Namespace).Delete(c.ctx, pod.Name, metav1.DeleteOptions{
 		GracePeriodSeconds: grace, Preconditions: &metav1.Preconditions{UID: &pod.UID},
 	})
 }

@@ -179,7 +179,7 @@ func (c *Cluster) Shutdown(node string, phase v1.PodPhase) {
 		for _, pod := range running {
 			if status := stoppedStatus(phase); !pods.Finished(&pod) {
 				status.Reason, status.Message = "Terminated", "The node is shutting down."
-				c.setPodStatus(&pod, status)
+				_ = c.setPodStatus(&pod, status)
 			}
 		}
 		return err

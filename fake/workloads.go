@@ -104,7 +104,7 @@ func (c *Cluster) replacePods() {
 		if pod == nil || w.kind == ReplicaSet && (pod.DeletionTimestamp != nil || pods.Finished(pod)) {
 			_ = c.createReplica(w, node) // the next pass tries again
 		} else if pods.Finished(pod) && pod.DeletionTimestamp == nil {
-			c.deletePod(pod, nil)
+			_ = c.deletePod(pod, nil)
 		}
 	}
 }
