@@ -14,6 +14,8 @@ import (
 	"github.com/k8s-mooring/mooring/reconciler"
 )
 
+const slowListTime = 10 * time.Second
+
 var watched = []string{"pods", "nodes", "volumeattachments", "persistentvolumeclaims", "persistentvolumes", "csinodes", "csidrivers"}
 
 // watchState is how well a Controller sees one resource. The checker's lock guards it.
@@ -59,7 +61,7 @@ func (p *process) interceptController(r fake.Request, serve func() error) error 
 	w, first := p.watches[r.Resource], false
 	p.checker.locked(func() { first = w != nil && !w.listed && r.Verb == "list" })
 	if first && r.Resource == p.setting.slowList {
-		time.Sleep(10 * time.Second)
+		time.Sleep(slowListTime)
 	}
 	if err := p.intercept(r, serve); err != nil {
 		return err

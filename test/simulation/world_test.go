@@ -122,6 +122,7 @@ func (w *world) close() verdict {
 			}
 		}
 	}
+	time.Sleep(slowListTime + maxLatency) // client-go's informers do not wait for a list that is under way
 	if len(w.checker.breaches) == 0 {
 		return verdict{}
 	}

@@ -1,0 +1,46 @@
+package simulation
+
+import (
+	"math/rand/v2"
+
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/k8s-mooring/mooring/fake"
+)
+
+// The other writer does what the stock controller does, but at any moment.
+
+func (w *world) stockCreates(r *rand.Rand) {
+	handle, node := w.someVolume(r), w.someNode(r)
+	w.say("the other writer asks for %s on %s", handle, node)
+	w.disturb(node)
+	w.requests = append(w.requests, recordName(handle, node))
+	_, _ = w.cluster.StorageV1().VolumeAttachments().Create(background, &storagev1.VolumeAttachment{
+		ObjectMeta: metav1.ObjectMeta{Name: recordName(handle, node)},
+		Spec:       storagev1.VolumeAttachmentSpec{Attacher: fake.Driver, NodeName: node, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &handle}},
+	}, metav1.CreateOptions{})
+}
+
+func (w *world) stockDeletes(r *rand.Rand) {
+	if names := w.recordNames(); len(names) > 0 {
+		w.say("the other writer deletes a record")
+		_ = w.cluster.StorageV1().VolumeAttachments().Delete(background, pick(r, names...), metav1.DeleteOptions{})
+	}
+}
+
+func (w *world) stockOverwrites(r *rand.Rand) {
+	node, err := w.cluster.CoreV1().Nodes().Get(background, w.someNode(r), metav1.GetOptions{})
+	if err != nil {
+		return
+	}
+	w.say("the other writer overwrites volumesAttached of %s", node.Name)
+	node.Status.VolumesAttached = []v1.AttachedVolume{{Name: foreignEntry}}
+	for _, handle := range volumes {
+		if r.IntN(2) == 0 {
+			node.Status.VolumesAttached = append(node.Status.VolumesAttached, v1.AttachedVolume{Name: v1.UniqueVolumeName(entryPrefix + handle), DevicePath: stockMark})
+		}
+	}
+	_, _ = w.cluster.CoreV1().Nodes().UpdateStatus(background, node, metav1.UpdateOptions{})
+}
