@@ -8,6 +8,7 @@ import (
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/actualstate"
 	"github.com/k8s-mooring/mooring/desiredstate"
+	"github.com/k8s-mooring/mooring/internal/kinship"
 )
 
 // Decide returns the next step for one volume on each node that wants it or may have
@@ -90,7 +91,7 @@ func (c *contest) holderBesides(s *site) *site {
 
 func (s *site) contends() bool {
 	attachable := (s.state == mooring.Live || s.state == "") && s.nodeID() != "" && !s.deadMount()
-	return s.wanted() && s.kin != otherMachine && (s.holder.Mountable() || attachable)
+	return s.wanted() && s.kin != kinship.OtherMachine && (s.holder.Mountable() || attachable)
 }
 
 // beats prefers the firmer hold, then a pod to a request, then the older wish.
@@ -127,7 +128,7 @@ func (s *site) decide(c *contest) Step {
 	}
 	beaten := c != nil && c.winner != nil && c.winner != s && !s.confirmed()
 	switch {
-	case s.holder != nil && (!s.wanted() || s.kin == otherMachine || beaten):
+	case s.holder != nil && (!s.wanted() || s.kin == kinship.OtherMachine || beaten):
 		return s.release()
 	case s.wanted():
 		return s.acquire(c)

@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"github.com/k8s-mooring/mooring"
+	"github.com/k8s-mooring/mooring/internal/kinship"
 )
 
 // acquire decides for a node that wants the volume, and has not lost it to another.
@@ -38,9 +39,9 @@ func (s *site) acquire(c *contest) Step {
 		return s.recordStep(Replace, saved)
 	}
 	saved := s.toSave()
-	if s.holder == nil || s.kin == restarted {
+	if s.holder == nil || s.kin == kinship.Restarted {
 		saved.Rebooted = saved.NodeUID == s.node.Health.UID
-		saved = s.onThisMachine(saved)
+		saved = kinship.OnMachine(saved, s.node)
 	}
 	return s.recordStep(Attach, saved)
 }
@@ -59,7 +60,7 @@ func (s *site) wishFor(rival *site) string {
 
 // nodeID is the ID that an Attach would use.
 func (s *site) nodeID() string {
-	if s.holder != nil && s.kin == sameMachine {
+	if s.holder != nil && s.kin == kinship.SameMachine {
 		return s.saved.NodeID
 	}
 	return s.node.ID()

@@ -8,6 +8,7 @@ import (
 
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/actualstate"
+	"github.com/k8s-mooring/mooring/internal/kinship"
 )
 
 const (
@@ -46,7 +47,7 @@ func (s *site) release() Step {
 			return s.inspect()
 		}
 		s.recheckAt(probe.Expiry())
-		if s.kin != otherMachine && s.kin != undecided { // a namesake's Lease says nothing of this machine
+		if s.kin != kinship.OtherMachine && s.kin != kinship.Undecided { // a namesake's Lease says nothing of this machine
 			evidence.Lease = probe.Lease
 		}
 		if state, proof := mooring.Judge(evidence, probe.At); state != mooring.Live {
@@ -85,11 +86,11 @@ func (s *site) mayBeMounted() bool {
 		return false
 	}
 	switch s.kin {
-	case undecided, otherMachine:
+	case kinship.Undecided, kinship.OtherMachine:
 		return true
-	case noMachine:
+	case kinship.NoMachine:
 		return s.former().MayUse(s.Handle) || s.former().Health.UID != s.saved.NodeUID
-	case sameMachine, restarted:
+	case kinship.SameMachine, kinship.Restarted:
 	}
 	// A machine that has registered anew may not have reported its mounts yet.
 	rebooted := s.saved.BootID != "" && s.node.Health.BootID != "" && s.saved.BootID != s.node.Health.BootID
@@ -104,7 +105,7 @@ func (s *site) mayBeMounted() bool {
 
 // evidence is about the machine that the record was made for, without its Lease.
 func (s *site) evidence() mooring.Evidence {
-	evidence := mooring.Evidence{MachineOff: s.node.MachineOff(s.saved.NodeID), Deleted: s.kin > restarted}
+	evidence := mooring.Evidence{MachineOff: s.node.MachineOff(s.saved.NodeID), Deleted: s.kin > kinship.Restarted}
 	if !evidence.Deleted {
 		evidence.Health = s.node.Health
 	} else if f := s.former(); f != nil {
@@ -116,7 +117,7 @@ func (s *site) evidence() mooring.Evidence {
 // force decides for a volume that may be mounted on a node that is not Live.
 func (s *site) force(detach Step, state mooring.NodeState, proof mooring.Proof, braked bool) Step {
 	timers := actualstate.Timers{Stranded: cmp.Or(s.attachment.Timers.Stranded, s.now)}
-	if state == mooring.Vanished && (s.kin != noMachine || !s.desired.Used(s.Placement)) {
+	if state == mooring.Vanished && (s.kin != kinship.NoMachine || !s.desired.Used(s.Placement)) {
 		timers.Deserted = cmp.Or(s.attachment.Timers.Deserted, s.now)
 	}
 	var wait Step

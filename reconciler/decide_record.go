@@ -9,6 +9,7 @@ import (
 
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/actualstate"
+	"github.com/k8s-mooring/mooring/internal/kinship"
 )
 
 // upkeep makes the durable record true and complete before anything else is done.
@@ -26,10 +27,10 @@ func (s *site) upkeep() (_ Step, due bool) {
 	}
 	m := s.main
 	// A Node that is gone tells no kubelet anything, and an unwanted volume is about to leave.
-	step.Unconfirm = m.Attached && !m.Deleting && !s.sound() && s.kin != noMachine && (s.wanted() || s.kin != sameMachine)
+	step.Unconfirm = m.Attached && !m.Deleting && !s.sound() && s.kin != kinship.NoMachine && (s.wanted() || s.kin != kinship.SameMachine)
 	step.saved.WasAttached = step.saved.WasAttached || step.Unconfirm
 	// Left in place, an override would apply to some later detach that nobody vouched for.
-	step.ClearOverride = m.Override != "" && s.wanted() && s.state == mooring.Live && s.kin <= restarted
+	step.ClearOverride = m.Override != "" && s.wanted() && s.state == mooring.Live && s.kin <= kinship.Restarted
 	return step, step.Unconfirm || step.ClearOverride || !stores(m, step.saved) ||
 		slices.ContainsFunc(s.attachment.Others, func(other *actualstate.Record) bool { return spent(other, m) || lags(other, m) })
 }

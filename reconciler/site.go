@@ -7,6 +7,7 @@ import (
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/actualstate"
 	"github.com/k8s-mooring/mooring/desiredstate"
+	"github.com/k8s-mooring/mooring/internal/kinship"
 )
 
 // world is the input of one decision.
@@ -17,21 +18,6 @@ type world struct {
 	now     time.Time
 }
 
-// kinship relates the machine that a record was made for to the one that now has its node's name.
-type kinship uint8
-
-const (
-	sameMachine kinship = iota
-	// restarted has the same node ID and another boot. The cloud may have freed its disks.
-	restarted
-	// undecided is a new Node object whose driver has not registered yet.
-	undecided
-	// otherMachine has taken the name.
-	otherMachine
-	// noMachine means that the Node is gone.
-	noMachine
-)
-
 // site gathers the facts about one volume on one node.
 type site struct {
 	*world
@@ -41,7 +27,7 @@ type site struct {
 	main       *actualstate.Record
 	holder     *actualstate.Record // nil if the volume is certainly not here
 	saved      actualstate.Saved   // the holder's, completed from the node
-	kin        kinship
+	kin        kinship.Kin
 
 	// state is that of the node that now has the name. It is empty until a probe says.
 	state mooring.NodeState
@@ -61,8 +47,7 @@ func (w *world) site(p mooring.Placement) *site {
 		s.main, s.holder = s.attachment.Main, s.attachment.Holder()
 	}
 	if s.holder != nil {
-		s.saved = s.identity()
-		s.kin = s.kinship()
+		s.saved, s.kin = kinship.Of(s.holder, s.node)
 	}
 	if !s.node.Exists {
 		s.state = mooring.Vanished
@@ -84,57 +69,9 @@ func (s *site) probe() *actualstate.Probe {
 	return probe
 }
 
-// identity completes a record that external-attacher made, or has since rewritten.
-func (s *site) identity() actualstate.Saved {
-	saved, id := s.holder.Saved, s.node.ID()
-	saved.Handle = s.Handle
-	if id == "" {
-		return saved
-	}
-	if saved.NodeID != id && (s.holder.AnnotatedNodeID == id || saved.NodeID == "") {
-		saved.NodeID, saved.NodeUID, saved.BootID = id, "", ""
-	}
-	if saved.NodeID == id && saved.NodeUID == "" && !s.predatesNode() {
-		return s.onThisMachine(saved)
-	}
-	return saved
-}
-
-func (s *site) predatesNode() bool { return s.holder.Created.Before(s.node.Created) }
-
-func (s *site) onThisMachine(saved actualstate.Saved) actualstate.Saved {
-	saved.NodeID, saved.ProviderID = s.node.ID(), s.node.ProviderID
-	saved.NodeUID, saved.BootID = s.node.Health.UID, s.node.Health.BootID
-	return saved
-}
-
-func (s *site) sameObject() bool {
-	return s.saved.NodeUID == s.node.Health.UID || s.saved.NodeUID == "" && !s.predatesNode()
-}
-
 // renamed reports whether a new node ID could also be the driver's new name for the same machine.
 func (s *site) renamed() bool {
-	return s.kin == otherMachine && s.sameObject() && (s.saved.BootID == "" || s.saved.BootID == s.node.Health.BootID)
-}
-
-func (s *site) kinship() kinship {
-	saved, health, id, sameObject := s.saved, s.node.Health, s.node.ID(), s.sameObject()
-	newID := id != "" && id != saved.NodeID
-	switch {
-	case !s.node.Exists:
-		return noMachine
-	// An attach that never worked, or that followed a reboot, may have been aimed at a stale ID.
-	case saved.BootID != "" && saved.BootID == health.BootID && (!newID || s.holder.Mountable() && !saved.Rebooted):
-		return sameMachine
-	case newID:
-		return otherMachine
-	case sameObject && (saved.BootID == "" || health.BootID == ""):
-		return sameMachine
-	case !sameObject && id == "":
-		return undecided
-	default:
-		return restarted
-	}
+	return s.kin == kinship.OtherMachine && kinship.SameObject(s.holder, s.saved, s.node) && (s.saved.BootID == "" || s.saved.BootID == s.node.Health.BootID)
 }
 
 func (s *site) findWishes() {
@@ -185,7 +122,7 @@ func (s *site) wanted() bool { return s.pod != nil || s.request != nil }
 
 // sound reports whether the status says attached, and nothing speaks against it.
 func (s *site) sound() bool {
-	return s.main.Claimed() && s.main.Attached && s.kin == sameMachine && s.attachment.Listing == actualstate.Consistent
+	return s.main.Claimed() && s.main.Attached && s.kin == kinship.SameMachine && s.attachment.Listing == actualstate.Consistent
 }
 
 func (s *site) confirmed() bool { return s.sound() && !s.main.Deleting }
