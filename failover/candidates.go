@@ -1,9 +1,9 @@
 package failover
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,60 +15,58 @@ import (
 
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/internal/apierr"
-	"github.com/k8s-mooring/mooring/internal/feed"
 	"github.com/k8s-mooring/mooring/internal/pods"
 )
 
 // podCase is what has been found out about a pod's volumes.
 type podCase struct {
-	// handles are the driver's volumes.
-	handles []string
-	// unfenced names a volume that the driver cannot fence, or a writable one of another kind.
+	// handles are the driver's volumes. unfenced names one that a detach does not fence.
+	handles  []string
 	unfenced string
-	// resolved is false while one of its claims leads to no PV.
-	resolved bool
-	toldHeld bool
+	// unrecorded names a writable volume of another kind, or one whose claim leads to no PV.
+	unrecorded string
+	// resolved is false while there is such a claim. traced is true once the records have been asked too.
+	resolved, traced bool
+	toldHold         string
+}
+
+func (c *podCase) add(handle, name string, fences bool) {
+	if !slices.Contains(c.handles, handle) {
+		c.handles = append(c.handles, handle)
+	}
+	if !fences {
+		c.unfenced = name
+	}
+}
+
+func (c *podCase) keep(handles map[string]bool) {
+	for _, handle := range c.handles {
+		handles[handle] = true
+	}
 }
 
 type candidate struct {
 	*v1.Pod
 	*podCase
-	// heldBy names the volume that keeps the pod from moving off a machine that may be running.
-	heldBy string
+	// hold says what keeps the pod from moving off a machine that may be running.
+	hold string
 }
 
 // candidates returns the node's pods that use the driver's volumes and that something would
 // replace, and the handles that the other pods keep there.
 func (p *pass) candidates(ctx context.Context) (found []candidate, staying map[string]bool, _ error) {
-	present, err := pods.On(ctx, p.client, p.name)
+	present, err := p.readPods(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
 	staying = map[string]bool{}
-	known := make(map[types.UID]*podCase, len(present))
-	for i := range present {
-		pod := &present[i]
-		if pods.Finished(pod) && pod.DeletionTimestamp == nil {
-			continue
-		}
-		c := p.pods[pod.UID]
-		if c == nil {
-			c = &podCase{}
-		}
-		if !c.resolved {
-			if err := p.resolve(ctx, pod, c); err != nil {
-				return nil, nil, err
-			}
-		}
-		if known[pod.UID] = c; len(c.handles) > 0 && isReplaceable(pod) {
-			found = append(found, candidate{Pod: pod, podCase: c})
-		} else if pod.DeletionTimestamp == nil {
-			for _, handle := range c.handles {
-				staying[handle] = true
-			}
+	for _, c := range present {
+		if len(c.handles) > 0 && isReplaceable(c.Pod) {
+			found = append(found, c)
+		} else if c.DeletionTimestamp == nil {
+			c.keep(staying)
 		}
 	}
-	p.pods = known
 	// The pods must be this Node object's, and not those of one that took its name meanwhile.
 	if len(found) > 0 {
 		node, err := p.client.CoreV1().Nodes().Get(ctx, p.name, metav1.GetOptions{})
@@ -81,37 +79,27 @@ func (p *pass) candidates(ctx context.Context) (found []candidate, staying map[s
 	return found, staying, nil
 }
 
-// holdBack sorts out the pods that a detach would not cut off from all their volumes.
-func (p *pass) holdBack(ctx context.Context, candidates []candidate, staying map[string]bool) (moving, held []candidate, _ error) {
-	drivers, err := p.client.StorageV1().CSIDrivers().List(ctx, metav1.ListOptions{FieldSelector: feed.Named(p.config.Driver)})
+func (p *pass) readPods(ctx context.Context) (present []candidate, _ error) {
+	listed, err := pods.On(ctx, p.client, p.name)
 	if err != nil {
-		return nil, nil, fmt.Errorf("read the CSIDriver: %w", err)
+		return nil, err
 	}
-	// What is never attached is never detached either.
-	neverDetached := p.seen.unmanaged || len(drivers.Items) > 0 && !ptr.Deref(drivers.Items[0].Spec.AttachRequired, true)
-	kept := maps.Clone(staying)
-	isHeld := func(c candidate) bool {
-		c.heldBy = c.unfenced
-		for _, handle := range c.handles {
-			if neverDetached || kept[handle] {
-				c.heldBy = handle
+	known := make(map[types.UID]*podCase, len(listed))
+	for i := range listed {
+		pod := &listed[i]
+		if pods.Finished(pod) && pod.DeletionTimestamp == nil {
+			continue
+		}
+		c := cmp.Or(p.pods[pod.UID], &podCase{})
+		if !c.resolved {
+			if err := p.resolve(ctx, pod, c); err != nil {
+				return nil, err
 			}
 		}
-		if c.heldBy != "" {
-			held = append(held, c)
-			for _, handle := range c.handles {
-				kept[handle] = true
-			}
-		}
-		return c.heldBy != ""
+		known[pod.UID], present = c, append(present, candidate{Pod: pod, podCase: c})
 	}
-	// A pod that is held keeps its volumes there, which holds those that share them.
-	moving = slices.Clone(candidates)
-	for before := -1; before != len(moving); {
-		before = len(moving)
-		moving = slices.DeleteFunc(moving, isHeld)
-	}
-	return moving, held, nil
+	p.pods = known
+	return present, p.trace(ctx, present)
 }
 
 func isReplaceable(pod *v1.Pod) bool {
@@ -128,7 +116,7 @@ func optsOut(metadata map[string]string) bool {
 
 func (p *pass) resolve(ctx context.Context, pod *v1.Pod, c *podCase) error {
 	translator, _ := p.backend.(mooring.Translator)
-	next := podCase{resolved: true, toldHeld: c.toldHeld}
+	resolved, unrecorded := true, ""
 	for i := range pod.Spec.Volumes {
 		source := &pod.Spec.Volumes[i]
 		if pods.NodeLocal(source) {
@@ -140,7 +128,7 @@ func (p *pass) resolve(ctx context.Context, pod *v1.Pod, c *podCase) error {
 			if pv, err = pods.BoundVolume(ctx, p.client, pod.Namespace, claim); err != nil && !apierr.Gone(err) {
 				return fmt.Errorf("find the volume of claim %s/%s: %w", pod.Namespace, claim, err)
 			}
-			next.resolved = next.resolved && pv != nil
+			resolved = resolved && pv != nil
 		} else if translator != nil {
 			pv = translator.TranslatePodVolume(source, pod.Namespace)
 		}
@@ -148,15 +136,13 @@ func (p *pass) resolve(ctx context.Context, pod *v1.Pod, c *podCase) error {
 		if pv != nil {
 			volume, _ = mooring.VolumeOf(pv, translator)
 		}
-		ours := volume.Driver == p.config.Driver
-		if ours {
-			next.handles = append(next.handles, volume.Handle)
-		}
-		if ours && !p.backend.DetachFences(volume) || !ours && isWritable(source, volume) || pv == nil && pods.ClaimName(pod, source) != "" {
-			next.unfenced = source.Name
+		if volume.Driver == p.config.Driver {
+			c.add(volume.Handle, source.Name, p.backend.DetachFences(volume))
+		} else if isWritable(source, volume) || pv == nil && pods.ClaimName(pod, source) != "" {
+			unrecorded = source.Name
 		}
 	}
-	*c = next
+	c.resolved, c.unrecorded = resolved, unrecorded
 	return nil
 }
 

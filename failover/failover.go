@@ -76,13 +76,15 @@ type Controller struct {
 // signs is what on a Node calls for a look.
 type signs struct {
 	health                         mooring.NodeHealth
+	created                        int64 // in Unix seconds
 	shuttingDown, tainted          bool
 	deadMounts, deleted, unmanaged bool
 }
 
-// nodeCase is the work on one Node object. Only signs is shared with the watch.
+// nodeCase is the work on one Node object. Only signs and inUse are shared with the watch.
 type nodeCase struct {
 	signs signs
+	inUse []v1.UniqueVolumeName
 
 	failures int
 	// movingSince is when a pod last began to move, or zero if none is on its way out.
@@ -156,10 +158,10 @@ func (c *Controller) setNode(node *v1.Node) {
 	case !now.health.Suspect() && !now.shuttingDown && !now.tainted:
 		delete(c.cases, node.Name)
 	case known == nil || known.signs.health.UID != node.UID:
-		c.cases[node.Name] = &nodeCase{signs: now}
+		c.cases[node.Name] = &nodeCase{signs: now, inUse: node.Status.VolumesInUse}
 		c.queue.Add(node.Name)
 	case known.signs != now:
-		known.signs = now
+		known.signs, known.inUse = now, node.Status.VolumesInUse
 		c.queue.Add(node.Name)
 	}
 }
@@ -184,7 +186,7 @@ func (c *Controller) work(ctx context.Context) {
 		known := c.cases[name]
 		var p *pass
 		if known != nil {
-			p = &pass{Controller: c, nodeCase: known, name: name, seen: known.signs}
+			p = &pass{Controller: c, nodeCase: known, name: name, seen: known.signs, mounted: known.inUse}
 		}
 		c.mu.Unlock()
 		if p != nil {

@@ -116,37 +116,25 @@ func TestAVolumeWhoseClaimIsGoneIsWaitedForToo(t *testing.T) {
 	})
 }
 
-func TestASharedVolumeHoldsThePodUnlessItIsOnTheMachineThatIsOff(t *testing.T) {
-	for name, c := range map[string]struct {
-		change func(*fake.Cluster, string)
-		holds  bool
-	}{
-		"the same machine, rebooted": {(*fake.Cluster).Reboot, false},
-		"the same machine, rebuilt":  {(*fake.Cluster).RecreateNode, false},
-		"a namesake":                 {(*fake.Cluster).ReplaceNode, true},
-	} {
-		t.Run(name, func(t *testing.T) {
-			cluster(t, func(h *H) {
-				h.AddPod("stays", "n0", "data")
-				database(h)
-				// With the backend failing, the record goes on naming the machine as it was.
-				remove := h.Cloud().Inject(fake.Fault{})
-				h.Cloud().Inject(fake.Fault{Op: fake.OpAttach})
-				c.change(h.Cluster, "n0")
-				markDown(h)
-				replaced := func() bool { p := h.Pod("db-0"); return p != nil && p.Spec.NodeName == "n1" }
-				time.Sleep(10 * time.Minute)
-				h.Expect(replaced() != c.holds, "the pod to be held: %t", c.holds)
-				remove()
-				h.Await("the pod is replaced", replaced)
-			})
-		})
-	}
+func TestAVolumeThatItsClaimNoLongerLeadsToStillHoldsThePod(t *testing.T) {
+	cluster(t, func(h *H) {
+		h.Cloud().SetFencing("data", false)
+		database(h)
+		h.Partition("n0")
+		h.Must(h.CoreV1().PersistentVolumeClaims(fake.Namespace).Delete(h.Ctx(), "data", metav1.DeleteOptions{}))
+		h.Must(h.CoreV1().PersistentVolumes().Delete(h.Ctx(), "data", metav1.DeleteOptions{}))
+		h.AddPersistentVolume("data", harness.Spec("restored"))
+		untouched(h, "db-0")
+		h.AwaitEvent("FailoverBlocked")
+		markDown(h)
+		h.AwaitRuns("db-0", "n1")
+	})
 }
 
 func TestOnlyARecordThatMayBeAttachedHoldsThePod(t *testing.T) {
 	bridge := harness.Request("data", "n0")
 	bridge.Name, bridge.Labels = bridge.Name+"-1", map[string]string{keys.Bridge: fake.Driver}
+	bridge.Finalizers = []string{keys.Finalizer(fake.Driver)}
 	for holds, record := range map[bool]*storagev1.VolumeAttachment{false: harness.Request("data", "n0"), true: bridge} {
 		harness.Bubble(t, fake.Config{}, func(h *H) {
 			h.AddWorkload(fake.StatefulSet, "db", "n0", "data")

@@ -14,6 +14,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/k8s-mooring/mooring"
+	"github.com/k8s-mooring/mooring/actualstate"
 	"github.com/k8s-mooring/mooring/internal/apierr"
 	"github.com/k8s-mooring/mooring/internal/eventsink"
 	"github.com/k8s-mooring/mooring/internal/feed"
@@ -35,6 +36,8 @@ type pass struct {
 	*nodeCase
 	name string
 	seen signs
+	// mounted is the last volumesInUse of the Node.
+	mounted []v1.UniqueVolumeName
 	// node is nil if it has been deleted.
 	node   *v1.Node
 	events []eventsink.Event
@@ -45,7 +48,7 @@ func (c *Controller) signsOf(node *v1.Node) signs {
 	_, managed := node.Annotations[keys.ManagedNode]
 	ready := nodes.Ready(node)
 	return signs{
-		health: mooring.HealthOf(node), deadMounts: deadMounts, unmanaged: !managed,
+		health: mooring.HealthOf(node), created: node.CreationTimestamp.Unix(), deadMounts: deadMounts, unmanaged: !managed,
 		tainted:      slices.ContainsFunc(node.Spec.Taints, c.isOurs),
 		shuttingDown: c.config.OnShutdown && ready.Status == v1.ConditionFalse && strings.Contains(ready.Message, "node is shutting down"),
 	}
@@ -66,7 +69,7 @@ func (p *pass) run(ctx context.Context) (again time.Duration, _ error) {
 	case gone && p.liveAs == p.seen.health:
 		return 0, nil // it has vanished
 	case !gone:
-		p.node, p.seen = node, p.signsOf(node)
+		p.node, p.seen, p.mounted = node, p.signsOf(node), node.Status.VolumesInUse
 	}
 	verdict, err := p.liveness.Judge(ctx, p.name, mooring.Evidence{Health: p.seen.health, Deleted: p.seen.deleted})
 	if err != nil {
@@ -125,11 +128,12 @@ func (p *pass) machineOff(ctx context.Context) bool {
 		return false
 	}
 	if p.node != nil {
-		id, err := p.readNodeID(ctx)
+		node, err := p.describeNode(ctx)
 		if err != nil {
 			klog.FromContext(ctx).Error(err, "Cannot learn the machine's state", "node", p.name)
+			return false
 		}
-		p.machine = mooring.Machine{NodeName: p.name, ProviderID: p.node.Spec.ProviderID, NodeID: id}
+		p.machine = mooring.Machine{NodeName: p.name, ProviderID: node.ProviderID, NodeID: node.ID()}
 	}
 	if p.machine.NodeID == "" {
 		return false
@@ -141,18 +145,19 @@ func (p *pass) machineOff(ctx context.Context) bool {
 	return err == nil && state.Off()
 }
 
-// readNodeID returns "" if the driver is not registered on this Node object.
-func (p *pass) readNodeID(ctx context.Context) (string, error) {
+// describeNode returns the node as a reconciler knows it.
+func (p *pass) describeNode(ctx context.Context) (*actualstate.Node, error) {
 	// A list, because the Controller's role does not allow a get.
 	found, err := p.client.StorageV1().CSINodes().List(ctx, metav1.ListOptions{FieldSelector: feed.Named(p.name)})
 	if err != nil {
-		return "", fmt.Errorf("read the CSINode: %w", err)
+		return nil, fmt.Errorf("read the CSINode: %w", err)
 	}
+	cache := actualstate.New(p.config.Driver, nil)
 	for i := range found.Items {
-		// One that another Node owns names another machine.
-		if id, owner := nodes.ID(&found.Items[i], p.config.Driver); owner == "" || owner == p.seen.health.UID {
-			return id, nil
-		}
+		cache.SetCSINode(&found.Items[i])
 	}
-	return "", nil
+	if p.node != nil {
+		cache.SetNode(p.node, p.config.Clock.Now())
+	}
+	return cache.Node(p.name), nil
 }

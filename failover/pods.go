@@ -28,22 +28,24 @@ func (p *pass) movePods(ctx context.Context, down, braked bool) (left int, _ err
 		p.movingSince = time.Time{}
 		return 0, err
 	}
-	moving, held := candidates, []candidate(nil)
+	var moving, held []candidate
 	if !down {
 		if moving, held, err = p.holdBack(ctx, candidates, staying); err != nil {
 			return len(candidates), err
 		}
-		if down = (braked || len(held) > 0) && p.machineOff(ctx); down {
-			moving, held = candidates, nil
-		} else if braked {
+		if down = (braked || len(held) > 0) && p.machineOff(ctx); braked {
 			moving, held = nil, nil
 		}
 	}
+	if down {
+		if moving, held, err = p.holdBackOnDown(ctx, candidates, staying); err != nil {
+			return len(candidates), err
+		}
+	}
 	for _, c := range held {
-		if !c.toldHeld {
-			c.toldHeld = true
-			p.tell(ctx, c.Pod, "FailoverBlocked", "Node "+p.name+" is unreachable, and this pod cannot be cut off from volume "+
-				c.heldBy+". Power the machine off, then taint the Node "+v1.TaintNodeOutOfService+".")
+		if c.toldHold != c.hold {
+			c.toldHold = c.hold
+			p.tell(ctx, c.Pod, "FailoverBlocked", c.hold)
 		}
 	}
 	if len(moving) == 0 {
@@ -70,11 +72,7 @@ func (p *pass) move(ctx context.Context, c candidate, staying map[string]bool) e
 	if ptr.Deref(c.DeletionGracePeriodSeconds, 0) == 0 || p.config.Clock.Now().Before(c.DeletionTimestamp.Time) && !pods.Terminated(c.Pod) {
 		return nil
 	}
-	handles, err := p.handlesOf(ctx, c)
-	if err != nil {
-		return err
-	}
-	if done, err := p.cutOff(ctx, handles, staying); !done {
+	if done, err := p.cutOff(ctx, c.handles, staying); !done {
 		return err
 	}
 	return p.deletePod(ctx, c.Pod, new(int64), "FailedOver", "The pod's volumes are detached from node "+p.name+". Removing the pod, so that it can be replaced.")

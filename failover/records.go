@@ -15,6 +15,7 @@ import (
 	"github.com/k8s-mooring/mooring/internal/apierr"
 	"github.com/k8s-mooring/mooring/internal/feed"
 	"github.com/k8s-mooring/mooring/internal/keys"
+	"github.com/k8s-mooring/mooring/internal/kinship"
 	"github.com/k8s-mooring/mooring/internal/pods"
 )
 
@@ -25,37 +26,70 @@ func (p *pass) digest(va *storagev1.VolumeAttachment) *actualstate.Record {
 	return records.Record(va.Name)
 }
 
-// handlesOf adds the volumes of claims that no longer lead to a PV, which only their records still know.
-func (p *pass) handlesOf(ctx context.Context, c candidate) ([]string, error) {
-	handles := slices.Clone(c.handles)
-	if c.resolved {
-		return handles, nil
+// readRecord returns nil if the volume has no VolumeAttachment on the node.
+func (p *pass) readRecord(ctx context.Context, handle string) (*storagev1.VolumeAttachment, error) {
+	name := mooring.AttachmentName(p.config.Driver, handle, p.name)
+	va, err := p.client.StorageV1().VolumeAttachments().Get(ctx, name, metav1.GetOptions{})
+	if apierr.Gone(err) {
+		return nil, nil
 	}
-	attachments, err := feed.List(ctx, p.client.StorageV1().VolumeAttachments(), func(va *storagev1.VolumeAttachment) bool { return va.Spec.NodeName == p.name })
 	if err != nil {
-		return nil, fmt.Errorf("list VolumeAttachments: %w", err)
+		return nil, fmt.Errorf("read VolumeAttachment %s: %w", name, err)
 	}
-	claims := maps.Collect(pods.Claims(c.Pod))
-	for _, va := range attachments {
-		if r := p.digest(va); r != nil && r.Saved.ClaimNamespace == c.Namespace && claims[r.Saved.ClaimName] != nil {
-			handles = append(handles, r.Handle)
-		}
-	}
-	return handles, nil
+	return va, nil
 }
 
-// cutOff reports whether the records show that the pod can reach none of these volumes.
-func (p *pass) cutOff(ctx context.Context, handles []string, staying map[string]bool) (bool, error) {
-	attachments := p.client.StorageV1().VolumeAttachments()
-	mainsClear := func() (bool, error) {
-		for _, handle := range handles {
-			name := mooring.AttachmentName(p.config.Driver, handle, p.name)
-			va, err := attachments.Get(ctx, name, metav1.GetOptions{})
-			if apierr.Gone(err) {
-				continue
+// trace gives pods the volumes that their claims led to once, which only the records still know.
+func (p *pass) trace(ctx context.Context, present []candidate) error {
+	if !slices.ContainsFunc(present, func(c candidate) bool { return !c.traced }) {
+		return nil
+	}
+	attachments, err := p.unexplained(ctx, present)
+	if err != nil {
+		return err
+	}
+	for _, c := range present {
+		claims := maps.Collect(pods.Claims(c.Pod))
+		for _, va := range attachments {
+			if r := p.digest(va); r.Claimed() && r.Saved.ClaimNamespace == c.Namespace && claims[r.Saved.ClaimName] != nil && !slices.Contains(c.handles, r.Handle) {
+				c.add(r.Handle, r.Saved.ClaimName, r.Saved.Fences)
 			}
+		}
+		c.traced = true
+	}
+	return nil
+}
+
+// unexplained returns at least the node's records that may be mounted and that no claim leads to.
+// The API cannot select them by node, so it lists them all only if a claim is known to be amiss.
+func (p *pass) unexplained(ctx context.Context, present []candidate) (found []*storagev1.VolumeAttachment, err error) {
+	if slices.ContainsFunc(present, func(c candidate) bool { return !c.resolved && !c.traced }) {
+		if found, err = feed.List(ctx, p.client.StorageV1().VolumeAttachments(), func(va *storagev1.VolumeAttachment) bool { return va.Spec.NodeName == p.name }); err != nil {
+			return nil, fmt.Errorf("list VolumeAttachments: %w", err)
+		}
+		return found, nil
+	}
+	for _, name := range p.mounted {
+		driver, handle, _ := mooring.ParseUniqueName(name)
+		if driver != p.config.Driver || slices.ContainsFunc(present, func(c candidate) bool { return slices.Contains(c.handles, handle) }) {
+			continue
+		}
+		if va, err := p.readRecord(ctx, handle); err != nil {
+			return nil, err
+		} else if va != nil {
+			found = append(found, va)
+		}
+	}
+	return found, nil
+}
+
+// cutOff reports whether the records show that a pod can reach none of these volumes.
+func (p *pass) cutOff(ctx context.Context, handles []string, staying map[string]bool) (bool, error) {
+	mainsAreHarmless := func() (bool, error) {
+		for _, handle := range handles {
+			va, err := p.readRecord(ctx, handle)
 			if err != nil {
-				return false, fmt.Errorf("read VolumeAttachment %s: %w", name, err)
+				return false, err
 			}
 			if harmless, err := p.isHarmless(ctx, va, staying[handle]); !harmless {
 				return false, err
@@ -63,45 +97,40 @@ func (p *pass) cutOff(ctx context.Context, handles []string, staying map[string]
 		}
 		return true, nil
 	}
-	if done, err := mainsClear(); !done {
+	if harmless, err := mainsAreHarmless(); !harmless {
 		return false, err
 	}
 	// A record that is being replaced has a bridge instead, and may be back by the time that is gone.
-	bridges, err := attachments.List(ctx, metav1.ListOptions{LabelSelector: keys.Bridge + "=" + p.config.Driver})
+	bridges, err := p.client.StorageV1().VolumeAttachments().List(ctx, metav1.ListOptions{LabelSelector: keys.Bridge + "=" + p.config.Driver})
 	if err != nil {
 		return false, fmt.Errorf("list VolumeAttachments: %w", err)
 	}
-	if slices.ContainsFunc(bridges.Items, func(bridge storagev1.VolumeAttachment) bool {
-		return slices.ContainsFunc(handles, func(handle string) bool {
-			return strings.HasPrefix(bridge.Name, mooring.AttachmentName(p.config.Driver, handle, p.name))
-		})
-	}) {
-		return false, nil
+	for _, handle := range handles {
+		for i := range bridges.Items {
+			if bridge := &bridges.Items[i]; strings.HasPrefix(bridge.Name, mooring.AttachmentName(p.config.Driver, handle, p.name)) {
+				if harmless, err := p.isHarmless(ctx, bridge, staying[handle]); !harmless {
+					return false, err
+				}
+			}
+		}
 	}
-	return mainsClear()
+	return mainsAreHarmless()
 }
 
-// isHarmless is true of a record that was never claimed: the stock controller recreates those.
-// A volume stays for another pod only on a Down node, and is harmless if it is on the machine that is off.
+// isHarmless is true of a record that was never claimed: the stock controller recreates those. A volume stays
+// for another pod only on a Down node, and is harmless unless it is on an earlier machine of that name.
 func (p *pass) isHarmless(ctx context.Context, va *storagev1.VolumeAttachment, stays bool) (bool, error) {
+	if va == nil {
+		return true, nil
+	}
 	r := p.digest(va)
-	if !r.Claimed() && !va.Status.Attached {
-		return true, nil
+	if !r.Claimed() || !stays {
+		return !r.Claimed() && !va.Status.Attached, nil
 	}
-	if r == nil || !stays {
-		return false, nil
+	node, err := p.describeNode(ctx)
+	if err != nil {
+		return false, err
 	}
-	return p.isThisMachine(ctx, r.Saved)
-}
-
-// isThisMachine is false for a machine that had the node's name before, which may still be running the pod.
-func (p *pass) isThisMachine(ctx context.Context, saved actualstate.Saved) (bool, error) {
-	if saved.BootID != "" && saved.BootID == p.seen.health.BootID {
-		return true, nil
-	}
-	id, err := p.readNodeID(ctx)
-	if err != nil || id != "" {
-		return err == nil && id == saved.NodeID, err
-	}
-	return saved.NodeUID == p.seen.health.UID, nil
+	_, kin := kinship.Of(r, node)
+	return kin <= kinship.Restarted, nil
 }

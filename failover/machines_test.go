@@ -1,0 +1,138 @@
+package failover_test
+
+import (
+	"errors"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/k8s-mooring/mooring"
+	"github.com/k8s-mooring/mooring/failover"
+	"github.com/k8s-mooring/mooring/fake"
+	"github.com/k8s-mooring/mooring/internal/harness"
+	"github.com/k8s-mooring/mooring/internal/objects"
+	"github.com/k8s-mooring/mooring/reconciler"
+)
+
+func replaced(h *H) func() bool {
+	return func() bool { p := h.Pod("db-0"); return p != nil && p.Spec.NodeName == "n1" }
+}
+
+// register gives n0 this node ID, or none.
+func register(h *H, id string) {
+	node, err := h.StorageV1().CSINodes().Get(h.Ctx(), "n0", metav1.GetOptions{})
+	h.Must(err)
+	if node.Spec.Drivers[0].NodeID = id; id == "" {
+		node.Spec.Drivers = nil
+	}
+	_, err = h.StorageV1().CSINodes().Update(h.Ctx(), node, metav1.UpdateOptions{})
+	h.Must(err)
+}
+
+func TestASharedVolumeHoldsThePodUnlessItIsOnTheMachineThatIsOff(t *testing.T) {
+	for name, c := range map[string]struct {
+		change func(*fake.Cluster, string)
+		holds  bool
+	}{
+		"the same machine, rebooted": {(*fake.Cluster).Reboot, false},
+		"the same machine, rebuilt":  {(*fake.Cluster).RecreateNode, false},
+		"a namesake":                 {(*fake.Cluster).ReplaceNode, true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			cluster(t, func(h *H) {
+				h.AddPod("stays", "n0", "data")
+				database(h)
+				// With the backend failing, the record goes on naming the machine as it was.
+				remove := h.Cloud().Inject(fake.Fault{})
+				h.Cloud().Inject(fake.Fault{Op: fake.OpAttach})
+				c.change(h.Cluster, "n0")
+				markDown(h)
+				time.Sleep(10 * time.Minute)
+				h.Expect(replaced(h)() != c.holds, "the pod to be held: %t", c.holds)
+				remove()
+				h.Await("the pod is replaced", replaced(h))
+			})
+		})
+	}
+}
+
+func TestASuccessorUnderTheSameNodeDoesNotVouchForTheFirstMachine(t *testing.T) {
+	cluster(t, func(h *H) {
+		h.Cloud().SetFencing("data", false)
+		h.AddPod("stays", "n0", "data")
+		database(h)
+		h.Partition("n0")
+		// The record gets the successor's boot ID while the CSINode is still the first machine's.
+		h.EditNodeStatus("n0", func(n *v1.Node) { n.Status.NodeInfo.BootID = "successor" })
+		time.Sleep(5 * time.Second)
+		register(h, "i-successor")
+		h.Must(mooring.MarkDown(h.Ctx(), h, h.Node("n0")))
+		h.Holds(10*time.Minute, "the pod stays", func() bool { return !replaced(h)() })
+	})
+}
+
+func TestAnotherDriversVolumeHoldsAPodThatOnlyAnEarlierNodeHasRun(t *testing.T) {
+	for _, restarts := range []bool{false, true} {
+		cluster(t, func(h *H) {
+			h.AddPersistentVolume("san", objects.Spec("san.example", "lun"))
+			database(h, "san")
+			time.Sleep(time.Minute)
+			if h.ReplaceNode("n0"); restarts {
+				time.Sleep(5 * time.Minute)
+			}
+			if markDown(h); restarts {
+				h.Await("the pod is replaced", replaced(h))
+				return
+			}
+			untouched(h, "db-0")
+			told := h.Events("FailoverBlocked")
+			h.Expect(len(told) == 1 && strings.Contains(told[0].Note, "earlier Node"), "one Event that says why, got %v", told)
+		})
+	}
+}
+
+func TestAVolumeThatStaysOnTheMachineThatIsOffHoldsNoPodWhateverItsRecord(t *testing.T) {
+	for name, set := range map[string]func(*H, func()){
+		"half replaced": func(h *H, scene func()) {
+			var refusing atomic.Bool
+			h.Link.Intercept = func(r fake.Request, serve func() error) error {
+				if refusing.Load() && r.Verb == "patch" && r.Resource == "volumeattachments" {
+					return errors.New("connection reset")
+				}
+				return serve()
+			}
+			h.StartWith(harness.Bare(h.Backend()), reconciler.Config{})
+			scene()
+			refusing.Store(true)
+			h.DeleteRecord("data", "n0")
+			time.Sleep(time.Second)
+			markDown(h)
+			time.Sleep(time.Second)
+			refusing.Store(false)
+			h.Expect(len(h.Records()) == 2, "a bridge")
+		},
+		"inherited, with the driver gone": func(h *H, scene func()) {
+			h.Inherit("data", "n0")
+			scene()
+			register(h, "")
+			markDown(h)
+			h.StartWith(harness.Bare(h.Backend()), reconciler.Config{})
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			harness.Bubble(t, fake.Config{EvictAfter: 24 * time.Hour}, func(h *H) {
+				set(h, func() {
+					h.AddPod("stays", "n0", "data")
+					h.AddWorkload(fake.StatefulSet, "db", "n0", "data")
+					h.AwaitRuns("db-0", "n0")
+				})
+				h.StartFailover(failover.Config{}, true)
+				h.Await("the pod is replaced", replaced(h))
+			})
+		})
+	}
+}
