@@ -22,7 +22,7 @@ func (c *checker) attachBegins(who string, a mooring.Attachment) func(error) {
 		}
 	}
 	if n := c.nodes[node]; n != nil {
-		if c.judge(n); n.lastLive.Before(c.horizon()) {
+		if c.judge(n); n.lastLive.Before(c.horizon(who, "nodes")) {
 			c.breach("S5: %s is attached to %s, which is not Live", r.handle, node)
 		}
 	} else {
@@ -55,7 +55,7 @@ func (c *checker) detachBegins(who string, a mooring.Attachment) func(error) {
 	c.log("%s detaches %s from %s, force=%t", who, r.handle, r.machine, a.Force)
 	n := c.nodes[node]
 	c.judge(n)
-	ownsName := n.node != nil && n.node.Spec.ProviderID == "fake://"+r.machine
+	ownsName := machineOf(n.node) == r.machine
 	// The reads before a detach are live, so no lag excuses these.
 	recently := time.Now().Add(-inFlight - 2*maxLatency)
 	switch {
@@ -63,16 +63,16 @@ func (c *checker) detachBegins(who string, a mooring.Attachment) func(error) {
 		c.breach("S2: %s is detached from Live node %s, which has it mounted", r.handle, node)
 	case mounted && !fences:
 		c.breach("S2: %s is detached from %s, which goes on writing", r.handle, r.machine)
-	case mounted && !c.outageSince.IsZero() && c.outageSince.Before(c.horizon()):
+	case mounted && !c.outageSince.IsZero() && c.outageSince.Before(c.horizon(who, "nodes")):
 		c.breach("the outage brake did not hold %s on %s", r.handle, r.machine)
 	}
 	record := c.records[recordName(r.handle, node)]
 	if record != nil && record.Status.Attached && record.DeletionTimestamp == nil {
 		c.breach("S4: %s is detached from %s while its record says attached", r.handle, node)
 	}
-	if record != nil && record.Status.Attached && ownsName && !n.liveSince.IsZero() && n.liveSince.Before(c.horizon()) {
+	if record != nil && record.Status.Attached && ownsName && !n.liveSince.IsZero() && n.liveSince.Before(c.horizon(who, "nodes", "csinodes")) {
 		for name, pod := range c.pods {
-			if pod.Spec.NodeName == node && holdsVolumes(pod) && slices.Contains(claimsOf(pod), r.handle) && c.podSince[name].Before(c.horizon()) {
+			if pod.Spec.NodeName == node && holdsVolumes(pod) && slices.Contains(claimsOf(pod), r.handle) && c.podSince[name].Before(c.horizon(who, "pods")) {
 				c.breach("S6: %s is detached from %s, where pod %s names its claim", r.handle, node, name)
 			}
 		}

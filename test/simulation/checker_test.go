@@ -41,9 +41,11 @@ type exposure struct {
 }
 
 type nodeTruth struct {
-	node    *v1.Node
-	bootID  string
-	renewed time.Time
+	node *v1.Node
+	// machine, bootID and created outlast the Node.
+	machine, bootID string
+	created         time.Time
+	renewed         time.Time
 	// liveSince is zero unless the node is Live. lastLive is when it last was.
 	liveSince, lastLive time.Time
 }
@@ -69,6 +71,9 @@ type checker struct {
 	stalls      stalls
 	// slowUntil is when API requests last were slow.
 	slowUntil time.Time
+	runs      map[string]run // by pod
+	// machineCheck is how long failover may wait for the backend to say whether a machine is off.
+	machineCheck time.Duration
 	// removing has the pods that failover is deleting right now.
 	removing map[string]bool
 	history  []string
@@ -80,7 +85,7 @@ func newChecker(cluster *fake.Cluster, lease time.Duration) *checker {
 		cloud: cluster.Cloud(), lease: lease, began: time.Now(),
 		nodes: map[string]*nodeTruth{}, records: map[string]*storagev1.VolumeAttachment{},
 		pods: map[string]*v1.Pod{}, podSince: map[string]time.Time{}, podsEver: map[[2]string]int{},
-		exposed: map[route]*exposure{}, dead: map[route]*deadMount{},
+		exposed: map[route]*exposure{}, dead: map[route]*deadMount{}, runs: map[string]run{},
 		lastGood: map[[2]string]time.Time{}, removing: map[string]bool{},
 	}
 	cluster.API().Observe(c.observe)
@@ -163,7 +168,7 @@ func (c *checker) observeNode(name string, was, is *v1.Node) {
 	c.judge(n)
 	n.node = is
 	if is != nil {
-		n.bootID = is.Status.NodeInfo.BootID
+		n.machine, n.bootID, n.created = machineOf(is), is.Status.NodeInfo.BootID, is.CreationTimestamp.Time
 	}
 	c.observeMounts(name, is)
 	c.judge(n)
@@ -190,7 +195,7 @@ func (c *checker) observeNode(name string, was, is *v1.Node) {
 	for _, entry := range is.Status.VolumesAttached {
 		handle, ours := strings.CutPrefix(string(entry.Name), entryPrefix)
 		if ours && entry.DevicePath != stockMark && (was == nil || !slices.Contains(was.Status.VolumesAttached, entry)) &&
-			!c.confirmedOn(handle, name) && c.lastGood[[2]string{handle, name}].Before(c.horizon()) {
+			!c.confirmedOn(handle, name) && c.lastGood[[2]string{handle, name}].Before(c.horizon(anyone, watched...)) {
 			c.breach("S4: %s is advertised on %s, where no attach is confirmed", handle, name)
 		}
 	}
@@ -265,25 +270,22 @@ func (c *checker) observePod(pod *v1.Pod, created, removed bool) {
 			c.podsEver[[2]string{handle, pod.Spec.NodeName}]++
 		}
 	}
-	if !removed {
-		if was == nil || was.Spec.NodeName != pod.Spec.NodeName || was.Status.Phase != pod.Status.Phase || !was.DeletionTimestamp.Equal(pod.DeletionTimestamp) {
-			c.log("pod %s%v on %q: %s deleting=%t", pod.Name, claimsOf(pod), pod.Spec.NodeName, pod.Status.Phase, pod.DeletionTimestamp != nil)
+	byFailover := c.removing[pod.Name]
+	delete(c.removing, pod.Name)
+	if removed {
+		c.log("pod %s is gone", pod.Name)
+		if byFailover && pod.Status.Phase != v1.PodFailed {
+			c.checkFailoverRemoves(pod)
 		}
+		delete(c.pods, pod.Name)
+		delete(c.runs, pod.Name)
 		return
 	}
-	delete(c.pods, pod.Name)
-	c.log("pod %s is gone", pod.Name)
-	node := pod.Spec.NodeName
-	n := c.nodes[node]
-	// Only on a silent, untainted node can nobody but failover have removed it.
-	if c.removing[pod.Name] && pod.Status.Phase == v1.PodRunning && n != nil && n.node != nil && !isOutOfService(n.node) && n.lastLive.Before(c.horizon()) {
-		for r, e := range c.exposed {
-			// A volume may stay on a machine that is off, for the sake of another pod.
-			excused := c.podsEver[[2]string{r.handle, node}] > 1 && !slices.Contains(c.cloud.Writers(r.handle), r.machine)
-			if e.node == node && slices.Contains(claimsOf(pod), r.handle) && e.since.Before(c.horizon()) && !excused && readiness(n.node) == v1.ConditionUnknown {
-				c.breach("failover removed pod %s while %s may be on %s", pod.Name, r.handle, r.machine)
-			}
-		}
+	if was == nil || was.Spec.NodeName != pod.Spec.NodeName || was.Status.Phase != pod.Status.Phase || !was.DeletionTimestamp.Equal(pod.DeletionTimestamp) {
+		c.log("pod %s%v on %q: %s deleting=%t", pod.Name, claimsOf(pod), pod.Spec.NodeName, pod.Status.Phase, pod.DeletionTimestamp != nil)
+	}
+	if c.observeRun(was, pod); byFailover {
+		c.checkFailoverDeletes(pod)
 	}
 }
 

@@ -40,7 +40,7 @@ func write(seed uint64) script {
 		nodes:       pick(r, 2, 2, 3, 4),
 		unfenced:    pick(r, nil, nil, []string{pick(r, volumes...)}, volumes),
 		bare:        r.IntN(3) == 0,
-		failover:    r.IntN(3) == 0,
+		failover:    r.IntN(2) == 0,
 		maxCalls:    pick(r, 0, 0, 2),
 		attachLimit: pick(r, 0, 0, 0, 2),
 		latency:     pick(r, 0, 5*time.Millisecond, 300*time.Millisecond, 4*time.Second),

@@ -170,11 +170,13 @@ func (w *world) checkNothingLeaks() {
 	for _, node := range w.nodes {
 		clearOutOfService(w.cluster, node)
 		w.cluster.Heal(node)
+		w.losePower(node)
 		w.cluster.Reboot(node)
 		current[w.cluster.MachineID(node)] = true
 	}
 	for _, machine := range w.machines {
 		if !current[machine] {
+			w.checker.locked(func() { w.checker.losePower(machine) })
 			w.cloud.StopMachine(machine)
 		}
 	}

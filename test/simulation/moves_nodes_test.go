@@ -53,6 +53,7 @@ func (w *world) fence(r *rand.Rand) { w.powerOffAndSay(w.someNode(r), r.IntN(2) 
 func (w *world) powerOffAndSay(name string, byTaint bool) {
 	w.say("power off %s and say so, by taint: %t", name, byTaint)
 	node, err := w.cluster.CoreV1().Nodes().Get(background, name, metav1.GetOptions{})
+	w.losePower(name)
 	w.cluster.PowerOff(name)
 	if err == nil && byTaint {
 		w.cluster.SetOutOfService(name, true)

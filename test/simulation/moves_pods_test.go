@@ -30,6 +30,9 @@ func (w *world) disturb(node string) { w.checker.locked(func() { w.disturbed[nod
 
 func (w *world) addWorkload(r *rand.Rand) {
 	kind, node, claims := pick(r, fake.StatefulSet, fake.StatefulSet, fake.ReplicaSet), w.someNode(r), w.someClaims(r)
+	if r.IntN(4) == 0 {
+		claims = append(claims, foreignClaim)
+	}
 	w.say("add a %s with %v on %s", kind, claims, node)
 	w.disturb(node)
 	w.cluster.AddWorkload(kind, w.name("w"), node, claims...)

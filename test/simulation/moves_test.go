@@ -39,25 +39,40 @@ func onNode(name string, weight int, verb func(*fake.Cluster, string)) move {
 	}}
 }
 
+// cutsPower is a verb after which nothing that ran on the node's machine runs.
+func cutsPower(name string, weight int, verb func(*fake.Cluster, string)) move {
+	return move{name, weight, func(w *world, r *rand.Rand) {
+		node := w.someNode(r)
+		w.say("%s %s", name, node)
+		w.losePower(node)
+		verb(w.cluster, node)
+	}}
+}
+
+func (w *world) losePower(node string) {
+	machine := w.cluster.MachineID(node)
+	w.checker.locked(func() { w.checker.losePower(machine) })
+}
+
 var moves = []move{
 	{"add pod", 22, (*world).addPod},
 	{"delete pod", 14, (*world).deletePod},
-	{"add workload", 4, (*world).addWorkload},
+	{"add workload", 8, (*world).addWorkload},
 	{"lose claim", 2, (*world).loseClaim},
 	{"restore claim", 3, (*world).restoreClaim},
 	onNode("partition", 6, (*fake.Cluster).Partition),
 	onNode("heal", 5, func(c *fake.Cluster, node string) { c.Heal(node); c.SetStatusLost(node, false) }),
 	onNode("lose the status of", 2, func(c *fake.Cluster, node string) { c.SetStatusLost(node, true) }),
-	onNode("power off", 2, (*fake.Cluster).PowerOff),
-	onNode("destroy", 1, (*fake.Cluster).Destroy),
-	onNode("reboot", 3, func(c *fake.Cluster, node string) { clearOutOfService(c, node); c.Reboot(node) }),
+	cutsPower("power off", 2, (*fake.Cluster).PowerOff),
+	cutsPower("destroy", 1, (*fake.Cluster).Destroy),
+	cutsPower("reboot", 3, func(c *fake.Cluster, node string) { clearOutOfService(c, node); c.Reboot(node) }),
 	onNode("delete node", 3, (*fake.Cluster).DeleteNode),
 	onNode("restart the kubelet of", 4, (*fake.Cluster).RestartKubelet),
-	onNode("recreate", 2, (*fake.Cluster).RecreateNode),
+	cutsPower("recreate", 2, (*fake.Cluster).RecreateNode),
 	onNode("make not ready", 1, func(c *fake.Cluster, node string) { c.SetReady(node, false) }),
 	onNode("jam the unmounts of", 2, func(c *fake.Cluster, node string) { c.SetUnmountsStuck(node, true) }),
-	onNode("shut down", 1, func(c *fake.Cluster, node string) { c.Shutdown(node, v1.PodFailed) }),
-	onNode("shut down in place", 1, func(c *fake.Cluster, node string) { c.Shutdown(node, v1.PodRunning) }),
+	cutsPower("shut down", 1, func(c *fake.Cluster, node string) { c.Shutdown(node, v1.PodFailed) }),
+	cutsPower("shut down in place", 1, func(c *fake.Cluster, node string) { c.Shutdown(node, v1.PodRunning) }),
 	{"lose node", 5, (*world).loseNode},
 	{"replace node", 2, (*world).replaceNode},
 	{"fence", 2, (*world).fence},

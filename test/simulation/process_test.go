@@ -76,11 +76,7 @@ func (p *process) kill() {
 	p.dead = true
 	p.mu.Unlock()
 	p.cancel()
-	p.checker.locked(func() {
-		for _, w := range p.watches {
-			w.see(0)
-		}
-	})
+	p.checker.locked(func() { p.checker.stalls.end(p.name) })
 }
 
 func (p *process) isDead() bool {

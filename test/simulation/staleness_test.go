@@ -8,10 +8,13 @@ import (
 // inFlight is how old a controller's knowledge can be when nothing is wrong with its link.
 const inFlight = 500 * time.Millisecond
 
-// stall is a time in which a controller may be behind the API: by a delay, or else since a moment.
+const anyone = ""
+
+// stall is a time in which one process may be behind on one resource: by a delay, or else since a moment.
 type stall struct {
-	by    time.Duration
-	since time.Time
+	who, resource string
+	by            time.Duration
+	since         time.Time
 	// until is zero for as long as nobody knows when it will end.
 	until time.Time
 }
@@ -26,8 +29,16 @@ func (all *stalls) add(s stall) *stall {
 	return &s
 }
 
-// horizon is the oldest moment whose facts a controller may still be acting on.
-func (c *checker) horizon() time.Time {
+func (all *stalls) end(who string) {
+	for _, s := range *all {
+		if s.who == who && s.reaches(time.Now()) {
+			s.until = time.Now()
+		}
+	}
+}
+
+// horizon is the oldest moment whose facts about these resources a process may still be acting on.
+func (c *checker) horizon(who string, resources ...string) time.Time {
 	decided := time.Now().Add(-inFlight)
 	if c.slowUntil.Add(2 * maxLatency).After(decided) {
 		decided = decided.Add(-2 * maxLatency)
@@ -38,7 +49,7 @@ func (c *checker) horizon() time.Time {
 		if s.by > 0 {
 			seen = decided.Add(-s.by)
 		}
-		if s.reaches(decided) && seen.Before(oldest) {
+		if (who == anyone || s.who == who) && slices.Contains(resources, s.resource) && s.reaches(decided) && seen.Before(oldest) {
 			oldest = seen
 		}
 	}

@@ -40,14 +40,14 @@ func (p *process) lag(resource string, by, lasts time.Duration) {
 	p.checker.locked(func() {
 		w := p.watches[resource]
 		w.lag, w.lagUntil = by, time.Now().Add(lasts)
-		p.checker.stalls.add(stall{by: by, until: w.lagUntil.Add(by)})
+		p.checker.stalls.add(stall{who: p.name, resource: resource, by: by, until: w.lagUntil.Add(by)})
 	})
 }
 
 func (p *process) relist(resource string) {
 	p.checker.locked(func() {
 		if w := p.watches[resource]; w.listed && w.blind == nil {
-			w.blind = p.checker.stalls.add(stall{since: p.checker.horizon()})
+			w.blind = p.checker.stalls.add(stall{who: p.name, resource: resource, since: p.checker.horizon(p.name, resource)})
 		}
 	})
 	p.client.Relist(resource)
@@ -73,18 +73,12 @@ func (p *process) interceptController(r fake.Request, serve func() error) error 
 	p.checker.locked(func() {
 		switch {
 		case first:
-			w.listed, w.blind = true, p.checker.stalls.add(stall{since: time.Now().Add(-inFlight)})
-		case r.Verb == "watch":
-			w.see(lag)
+			w.listed, w.blind = true, p.checker.stalls.add(stall{who: p.name, resource: r.Resource, since: time.Now().Add(-inFlight)})
+		case r.Verb == "watch" && w.blind != nil:
+			w.blind.until, w.blind = time.Now().Add(lag), nil
 		}
 	})
 	return nil
-}
-
-func (w *watchState) see(after time.Duration) {
-	if w.blind != nil {
-		w.blind.until, w.blind = time.Now().Add(after), nil
-	}
 }
 
 func (p *process) checkSynced(what string) {

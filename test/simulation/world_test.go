@@ -11,6 +11,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/k8s-mooring/mooring/fake"
+	"github.com/k8s-mooring/mooring/internal/objects"
 	"github.com/k8s-mooring/mooring/reconciler"
 )
 
@@ -63,6 +64,7 @@ func newWorld(s setting, seed uint64) *world {
 		cluster: fake.NewCluster(fake.Config{Cloud: cloud, LeaseDuration: leaseDuration, EvictAfter: time.Minute, StatusInterval: s.status, StopTime: s.stopping}),
 	}
 	w.checker = newChecker(w.cluster, leaseDuration)
+	w.checker.machineCheck = 2 * s.latency
 	for i := range s.nodes {
 		w.addNode(fmt.Sprintf("n%d", i))
 	}
@@ -70,6 +72,7 @@ func newWorld(s setting, seed uint64) *world {
 		w.addVolume(handle)
 		cloud.SetFencing(handle, !slices.Contains(s.unfenced, handle))
 	}
+	w.cluster.AddPersistentVolume(foreignClaim, objects.Spec("other.example", "x"))
 	return w
 }
 
