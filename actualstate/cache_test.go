@@ -10,6 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/actualstate"
@@ -199,6 +200,48 @@ func TestADeadMountAwaitsANodeThatRegistersAgain(t *testing.T) {
 	cache.SetNode(again, now)
 	expect(t, cache.Node("n0").DeadMount("data", now), "the next leader to think so too")
 	expect(t, !cache.Node("n0").DeadMount("data", now.Add(time.Minute)), "it to lapse if that never lists it")
+}
+
+func TestADeadMountBelongsToTheLastBootOfItsMachine(t *testing.T) {
+	for name, c := range map[string]struct {
+		uid           types.UID
+		nodeID        string
+		deleted, dead bool
+	}{
+		"rebooted":                           {"n0", "i-n0", false, true},
+		"rebooted and deleted":               {"n0", "i-n0", true, true},
+		"deleted after its CSINode":          {"n0", "", true, true},
+		"registered anew and deleted":        {"second", "i-n0", true, true},
+		"a successor, deleted":               {"n0", "i-other", true, false},
+		"a namesake with no driver, deleted": {"second", "", true, false},
+	} {
+		cache, n := actualstate.New(fake.Driver, nil), node("data")
+		n.UID, n.Status.NodeInfo.BootID = c.uid, "next"
+		cache.SetNode(n, now)
+		cache.SetCSINode(objects.CSINode("n0", fake.Driver, c.nodeID))
+		if c.deleted {
+			cache.DeleteNode("n0", n, now)
+			cache.DeleteCSINode("n0")
+			n.UID = "returned"
+		}
+		cache.AddDeadMount(here, saved)
+		cache.SetNode(n, now)
+		if got := cache.Node("n0").DeadMount("data", now.Add(time.Hour)); got != c.dead {
+			t.Errorf("%s: the mount is dead: %t", name, got)
+		}
+	}
+}
+
+func TestADeadMountIsNotPutDownToANodeOlderThanItsRecord(t *testing.T) {
+	cache, older, successor := actualstate.New(fake.Driver, nil), node(), node()
+	older.UID, older.Status.NodeInfo.BootID, successor.Status.NodeInfo.BootID = "older", "long ago", "successor"
+	cache.SetCSINode(objects.CSINode("n0", fake.Driver, "i-n0"))
+	cache.DeleteNode("n0", older, now)
+	cache.SetNode(successor, now)
+	cache.SetCSINode(objects.CSINode("n0", fake.Driver, "i-other"))
+	cache.AddDeadMount(here, saved)
+	cache.SetNode(node("data"), now)
+	expect(t, cache.Node("n0").DeadMount("data", now), "it to await the boot that was saved")
 }
 
 func TestListings(t *testing.T) {

@@ -34,9 +34,17 @@ func (c *Cache) AddDeadMount(p mooring.Placement, from Saved) {
 		n.dead = map[string]deadMount{}
 	}
 	mount := deadMount{nodeUID: from.NodeUID, bootID: from.BootID}
-	if n.Exists && (from.BootID == "" || n.Health.BootID != from.BootID) && (n.ID() == from.NodeID || n.Health.UID == from.NodeUID && n.ID() == "") {
-		// The same machine may have rebooted, and mounted the volume again, since it was saved.
-		mount = deadMount{nodeUID: n.Health.UID, bootID: n.Health.BootID}
+	// The same machine may have rebooted, and mounted the volume again, since it was saved.
+	follow := func(health mooring.NodeHealth, id string) {
+		if (mount.bootID == "" || health.BootID != mount.bootID) && (id == from.NodeID || id == "" && health.UID == from.NodeUID) {
+			mount = deadMount{nodeUID: health.UID, bootID: health.BootID}
+		}
+	}
+	if n.Former != nil && (!n.Exists || n.Health.UID != from.NodeUID) { // or else it is older than the record
+		follow(n.Former.Health, n.Former.nodeID)
+	}
+	if n.Exists {
+		follow(n.Health, n.ID())
 	}
 	if known := n.dead[p.Handle]; !known.stored {
 		n.dead[p.Handle] = mount

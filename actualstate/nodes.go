@@ -54,8 +54,9 @@ type Former struct {
 	// Health has only the UID and the boot ID if the node may have been Live to the end.
 	Health mooring.NodeHealth
 
-	seen  bool
-	inUse []string
+	seen   bool
+	inUse  []string
+	nodeID string
 }
 
 // MayUse reports whether the deleted Node listed the volume in use, or its last list is unknown.
@@ -151,7 +152,7 @@ func (c *Cache) DeleteNode(name string, final *v1.Node, now time.Time) []mooring
 }
 
 func (n *Node) retire(seen bool) {
-	former := &Former{Health: n.Health, seen: seen, inUse: n.inUse}
+	former := &Former{Health: n.Health, seen: seen, inUse: n.inUse, nodeID: n.ID()}
 	// The Lease goes with the Node, and with it the proof that a suspect node was Live.
 	if !seen || n.probedLive {
 		former.Health = mooring.NodeHealth{UID: n.Health.UID, BootID: n.Health.BootID}

@@ -77,7 +77,7 @@ func (c *checker) detachBegins(who string, a mooring.Attachment) func(error) {
 			}
 		}
 	}
-	if mounted && (n.node == nil || ownsName) {
+	if mounted && (ownsName || n.node == nil && c.knowsBoot(who, r, n)) {
 		c.dead[r] = &deadMount{node: node, bootID: n.bootID, by: who, nodeDeleted: n.node == nil}
 	}
 	call, e := c.calls, c.exposed[r]

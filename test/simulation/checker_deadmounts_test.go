@@ -26,6 +26,13 @@ func (c *checker) observeMounts(name string, is *v1.Node) {
 	})
 }
 
+// knowsBoot is false if a deleted Node's last boot came after the attach, while the process was not watching.
+func (c *checker) knowsBoot(who string, r route, n *nodeTruth) bool {
+	e := c.exposed[r]
+	return n.machine == r.machine && e != nil && (!n.booted.After(e.since) ||
+		!slices.ContainsFunc(c.stalls, func(s *stall) bool { return s.who == who && s.resource == "nodes" && s.by == 0 && s.reaches(n.booted) }))
+}
+
 func reportsInUse(node *v1.Node, handle string) bool {
 	return slices.Contains(node.Status.VolumesInUse, v1.UniqueVolumeName(entryPrefix+handle))
 }

@@ -42,9 +42,9 @@ type exposure struct {
 
 type nodeTruth struct {
 	node *v1.Node
-	// machine, bootID and created outlast the Node.
+	// These four outlast the Node.
 	machine, bootID string
-	created         time.Time
+	created, booted time.Time
 	renewed         time.Time
 	// liveSince is zero unless the node is Live. lastLive is when it last was.
 	liveSince, lastLive time.Time
@@ -168,6 +168,9 @@ func (c *checker) observeNode(name string, was, is *v1.Node) {
 	c.judge(n)
 	n.node = is
 	if is != nil {
+		if n.bootID != is.Status.NodeInfo.BootID {
+			n.booted = time.Now()
+		}
 		n.machine, n.bootID, n.created = machineOf(is), is.Status.NodeInfo.BootID, is.CreationTimestamp.Time
 	}
 	c.observeMounts(name, is)
