@@ -48,10 +48,16 @@ func (p *pass) trace(ctx context.Context, present []candidate) error {
 	if err != nil {
 		return err
 	}
+	var claimed []*actualstate.Record
+	for _, va := range attachments {
+		if r := p.digest(va); r.Claimed() {
+			claimed = append(claimed, r)
+		}
+	}
 	for _, c := range present {
 		claims := maps.Collect(pods.Claims(c.Pod))
-		for _, va := range attachments {
-			if r := p.digest(va); r.Claimed() && r.Saved.ClaimNamespace == c.Namespace && claims[r.Saved.ClaimName] != nil && !slices.Contains(c.handles, r.Handle) {
+		for _, r := range claimed {
+			if r.Saved.ClaimNamespace == c.Namespace && claims[r.Saved.ClaimName] != nil && !slices.Contains(c.handles, r.Handle) {
 				c.add(r.Handle, r.Saved.ClaimName, r.Saved.Fences)
 			}
 		}
