@@ -69,6 +69,10 @@ func untouched(h *H, pod string) {
 	h.Holds(10*time.Minute, pod+" is left alone", func() bool { p := h.Pod(pod); return p.DeletionTimestamp == nil && p.Spec.NodeName == "n0" })
 }
 
+func replaced(h *H) func() bool {
+	return func() bool { p := h.Pod("db-0"); return p != nil && p.Spec.NodeName == "n1" }
+}
+
 func markDown(h *H) {
 	node := h.Node("n0")
 	h.PowerOff("n0")
@@ -112,7 +116,7 @@ func TestAVolumeWhoseClaimIsGoneIsWaitedForToo(t *testing.T) {
 		markDown(h)
 		h.Holds(10*time.Minute, "the pod stays", func() bool { p := h.Pod("db-0"); return p != nil && p.Spec.NodeName == "n0" })
 		remove()
-		h.Await("it is replaced", func() bool { p := h.Pod("db-0"); return p != nil && p.Spec.NodeName == "n1" })
+		h.Await("it is replaced", replaced(h))
 	})
 }
 
@@ -177,7 +181,7 @@ func TestAPodThatCouldStillWriteWaitsUntilTheNodeIsDown(t *testing.T) {
 				untouched(h, "db-0")
 				h.Expect(len(h.Events("FailoverBlocked")) == 1 && !tainted(h), "one Event and no taint")
 				markDown(h)
-				h.Expect(h.Await("the pod is replaced", func() bool { p := h.Pod("db-0"); return p != nil && p.Spec.NodeName == "n1" }) < 2*time.Second, "no delay")
+				h.Expect(h.Await("the pod is replaced", replaced(h)) < 2*time.Second, "no delay")
 			})
 		})
 	}

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/failover"
@@ -17,21 +16,6 @@ import (
 	"github.com/k8s-mooring/mooring/internal/objects"
 	"github.com/k8s-mooring/mooring/reconciler"
 )
-
-func replaced(h *H) func() bool {
-	return func() bool { p := h.Pod("db-0"); return p != nil && p.Spec.NodeName == "n1" }
-}
-
-// register gives n0 this node ID, or none.
-func register(h *H, id string) {
-	node, err := h.StorageV1().CSINodes().Get(h.Ctx(), "n0", metav1.GetOptions{})
-	h.Must(err)
-	if node.Spec.Drivers[0].NodeID = id; id == "" {
-		node.Spec.Drivers = nil
-	}
-	_, err = h.StorageV1().CSINodes().Update(h.Ctx(), node, metav1.UpdateOptions{})
-	h.Must(err)
-}
 
 func TestASharedVolumeHoldsThePodUnlessItIsOnTheMachineThatIsOff(t *testing.T) {
 	for name, c := range map[string]struct {
@@ -69,7 +53,7 @@ func TestASuccessorUnderTheSameNodeDoesNotVouchForTheFirstMachine(t *testing.T) 
 		// The record gets the successor's boot ID while the CSINode is still the first machine's.
 		h.EditNodeStatus("n0", func(n *v1.Node) { n.Status.NodeInfo.BootID = "successor" })
 		time.Sleep(5 * time.Second)
-		register(h, "i-successor")
+		h.Register("n0", "i-successor")
 		h.Must(mooring.MarkDown(h.Ctx(), h, h.Node("n0")))
 		h.Holds(10*time.Minute, "the pod stays", func() bool { return !replaced(h)() })
 	})
@@ -118,7 +102,7 @@ func TestAVolumeThatStaysOnTheMachineThatIsOffHoldsNoPodWhateverItsRecord(t *tes
 		"inherited, with the driver gone": func(h *H, scene func()) {
 			h.Inherit("data", "n0")
 			scene()
-			register(h, "")
+			h.Register("n0", "")
 			markDown(h)
 			h.StartWith(harness.Bare(h.Backend()), reconciler.Config{})
 		},

@@ -14,7 +14,6 @@ import (
 	"github.com/k8s-mooring/mooring/fake"
 	"github.com/k8s-mooring/mooring/internal/harness"
 	"github.com/k8s-mooring/mooring/internal/keys"
-	"github.com/k8s-mooring/mooring/internal/objects"
 	"github.com/k8s-mooring/mooring/reconciler"
 )
 
@@ -217,8 +216,7 @@ func TestADiskThatDriftsAwayIsWithdrawnAndAttachedAgain(t *testing.T) {
 
 func renameNode(h *H, id string) {
 	h.Cloud().StartMachine(id)
-	_, err := h.StorageV1().CSINodes().Update(h.Ctx(), objects.CSINode("n0", fake.Driver, id), metav1.UpdateOptions{})
-	h.Must(err)
+	h.Register("n0", id)
 }
 
 func TestANodeIDThatMayBeEitherMachineIsNeverGuessedAt(t *testing.T) {

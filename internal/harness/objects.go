@@ -213,3 +213,14 @@ func (h *H) AwaitClean(handle string) {
 
 // Spec is the PV spec of a single-node volume of the fake's driver.
 func Spec(handle string) v1.PersistentVolumeSpec { return objects.Spec(fake.Driver, handle) }
+
+// Register gives a node this node ID, or takes the driver off its CSINode if that is empty.
+func (h *H) Register(node, id string) {
+	h.T.Helper()
+	csiNode := objects.CSINode(node, fake.Driver, id)
+	if id == "" {
+		csiNode.Spec.Drivers = nil
+	}
+	_, err := h.StorageV1().CSINodes().Update(h.Ctx(), csiNode, metav1.UpdateOptions{})
+	h.Must(err)
+}

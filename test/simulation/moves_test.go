@@ -30,23 +30,25 @@ func (w *world) favour(r *rand.Rand, few int, from []string) string {
 func (w *world) someNode(r *rand.Rand) string   { return w.favour(r, 1, w.nodes) }
 func (w *world) someVolume(r *rand.Rand) string { return w.favour(r, 2, volumes) }
 
-// onNode makes a move of a Cluster method.
-func onNode(name string, weight int, verb func(*fake.Cluster, string)) move {
+func onSomeNode(name string, weight int, play func(*world, string)) move {
 	return move{name, weight, func(w *world, r *rand.Rand) {
 		node := w.someNode(r)
 		w.say("%s %s", name, node)
-		verb(w.cluster, node)
+		play(w, node)
 	}}
 }
 
-// cutsPower is a verb after which nothing that ran on the node's machine runs.
+// onNode makes a move of a Cluster method.
+func onNode(name string, weight int, verb func(*fake.Cluster, string)) move {
+	return onSomeNode(name, weight, func(w *world, node string) { verb(w.cluster, node) })
+}
+
+// cutsPower is onNode for a verb after which nothing that ran on the node's machine runs.
 func cutsPower(name string, weight int, verb func(*fake.Cluster, string)) move {
-	return move{name, weight, func(w *world, r *rand.Rand) {
-		node := w.someNode(r)
-		w.say("%s %s", name, node)
+	return onSomeNode(name, weight, func(w *world, node string) {
 		w.losePower(node)
 		verb(w.cluster, node)
-	}}
+	})
 }
 
 func (w *world) losePower(node string) {
