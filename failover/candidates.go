@@ -27,6 +27,7 @@ type podCase struct {
 	unrecorded string
 	// resolved is false while there is such a claim. traced is true once the records have been asked too.
 	resolved, traced bool
+	tenure           tenure
 	toldHold         string
 }
 

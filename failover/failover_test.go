@@ -79,6 +79,13 @@ func markDown(h *H) {
 	h.Must(mooring.MarkDown(h.Ctx(), h, node))
 }
 
+// rebind leads the claim "data" to another volume.
+func rebind(h *H) {
+	h.Must(h.CoreV1().PersistentVolumeClaims(fake.Namespace).Delete(h.Ctx(), "data", metav1.DeleteOptions{}))
+	h.Must(h.CoreV1().PersistentVolumes().Delete(h.Ctx(), "data", metav1.DeleteOptions{}))
+	h.AddPersistentVolume("data", harness.Spec("restored"))
+}
+
 func TestAPodMovesAndTheTaintLastsUntilTheDeadMountIsGone(t *testing.T) {
 	cluster(t, func(h *H) {
 		stop := database(h)
@@ -125,9 +132,7 @@ func TestAVolumeThatItsClaimNoLongerLeadsToStillHoldsThePod(t *testing.T) {
 		h.Cloud().SetFencing("data", false)
 		database(h)
 		h.Partition("n0")
-		h.Must(h.CoreV1().PersistentVolumeClaims(fake.Namespace).Delete(h.Ctx(), "data", metav1.DeleteOptions{}))
-		h.Must(h.CoreV1().PersistentVolumes().Delete(h.Ctx(), "data", metav1.DeleteOptions{}))
-		h.AddPersistentVolume("data", harness.Spec("restored"))
+		rebind(h)
 		untouched(h, "db-0")
 		h.AwaitEvent("FailoverBlocked")
 		markDown(h)

@@ -45,10 +45,10 @@ func (p *pass) holdBack(ctx context.Context, candidates []candidate, staying map
 	return moving, held, nil
 }
 
-// holdBackOnDown is holdBack for a Down node, which proves nothing about the machine of an earlier Node of
-// its name. Records say where the driver's volumes are, but nothing does for the rest. It adds to staying.
+// holdBackOnDown is holdBack for a Down node, which proves nothing about an earlier machine of its name.
+// Records say where the driver's volumes are, but nothing does for the rest. It adds to staying.
 func (p *pass) holdBackOnDown(ctx context.Context, candidates []candidate, staying map[string]bool) (moving, held []candidate, _ error) {
-	if !slices.ContainsFunc(candidates, p.predatesNode) {
+	if !slices.ContainsFunc(candidates, p.mayRunElsewhere) {
 		return candidates, nil, nil
 	}
 	neverDetached, err := p.neverDetached(ctx)
@@ -60,25 +60,17 @@ func (p *pass) holdBackOnDown(ctx context.Context, candidates []candidate, stayi
 		if neverDetached {
 			volume = c.handles[0]
 		}
-		if volume == "" || !p.predatesNode(c) {
+		if volume == "" || !p.mayRunElsewhere(c) {
 			moving = append(moving, c)
 			continue
 		}
-		c.hold = "Node " + p.name + " is down, but this pod may be running on an earlier Node of that name, and writing to volume " +
+		c.hold = "Node " + p.name + " is down, but this pod may be running on an earlier machine of that name, and writing to volume " +
 			volume + ". Make sure that machine is off too, then delete the pod by force."
 		if held = append(held, c); c.DeletionTimestamp == nil {
 			c.keep(staying)
 		}
 	}
 	return moving, held, nil
-}
-
-// predatesNode reports whether the pod is older than the Node object, and has started no container since that came.
-func (p *pass) predatesNode(c candidate) bool {
-	startedSince := func(status v1.ContainerStatus) bool {
-		return status.State.Running != nil && status.State.Running.StartedAt.Unix() >= p.seen.created
-	}
-	return c.CreationTimestamp.Unix() < p.seen.created && !slices.ContainsFunc(c.Status.ContainerStatuses, startedSince)
 }
 
 // neverDetached is true if the driver's volumes are not attached here, and so are not detached either.

@@ -2,18 +2,19 @@ package failover_test
 
 import (
 	"errors"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	eventsv1 "k8s.io/api/events/v1"
 
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/failover"
 	"github.com/k8s-mooring/mooring/fake"
 	"github.com/k8s-mooring/mooring/internal/harness"
-	"github.com/k8s-mooring/mooring/internal/objects"
 	"github.com/k8s-mooring/mooring/reconciler"
 )
 
@@ -59,26 +60,6 @@ func TestASuccessorUnderTheSameNodeDoesNotVouchForTheFirstMachine(t *testing.T) 
 	})
 }
 
-func TestAnotherDriversVolumeHoldsAPodThatOnlyAnEarlierNodeHasRun(t *testing.T) {
-	for _, restarts := range []bool{false, true} {
-		cluster(t, func(h *H) {
-			h.AddPersistentVolume("san", objects.Spec("san.example", "lun"))
-			database(h, "san")
-			time.Sleep(time.Minute)
-			if h.ReplaceNode("n0"); restarts {
-				time.Sleep(5 * time.Minute)
-			}
-			if markDown(h); restarts {
-				h.Await("the pod is replaced", replaced(h))
-				return
-			}
-			untouched(h, "db-0")
-			told := h.Events("FailoverBlocked")
-			h.Expect(len(told) == 1 && strings.Contains(told[0].Note, "earlier Node"), "one Event that says why, got %v", told)
-		})
-	}
-}
-
 func TestAVolumeThatStaysOnTheMachineThatIsOffHoldsNoPodWhateverItsRecord(t *testing.T) {
 	for name, set := range map[string]func(*H, func()){
 		"half replaced": func(h *H, scene func()) {
@@ -119,4 +100,49 @@ func TestAVolumeThatStaysOnTheMachineThatIsOffHoldsNoPodWhateverItsRecord(t *tes
 			})
 		})
 	}
+}
+
+func TestAVolumeThatStaysOnANodeWithNoDriverYetNeedsItsOwnMachineOff(t *testing.T) {
+	for name, c := range map[string]struct {
+		change       func(*fake.Cluster, string)
+		bare, blocks bool
+	}{
+		"which the backend says it is": {change: (*fake.Cluster).RecreateNode},
+		"which the backend cannot say": {change: (*fake.Cluster).RecreateNode, bare: true, blocks: true},
+		"which still runs":             {change: (*fake.Cluster).ReplaceNode, blocks: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			cluster(t, func(h *H) {
+				h.StartFailover(failover.Config{}, c.bare)
+				h.AddPod("stays", "n0", "data")
+				h.AddWorkload(fake.StatefulSet, "db", "n0", "data")
+				h.AwaitRuns("db-0", "n0")
+				time.Sleep(time.Minute)
+				h.Cloud().Inject(fake.Fault{Op: fake.OpAttach})
+				c.change(h.Cluster, "n0")
+				h.Register("n0", "")
+				markDown(h)
+				time.Sleep(10 * time.Minute)
+				h.Expect(replaced(h)() != c.blocks, "the pod to be held: %t", c.blocks)
+				h.Expect(toldOfAnEarlierMachine(h) == c.blocks, "an Event that says why: %t", c.blocks)
+			})
+		})
+	}
+}
+
+func toldOfAnEarlierMachine(h *H) bool {
+	return slices.ContainsFunc(h.Events("FailoverBlocked"), func(e eventsv1.Event) bool { return strings.Contains(e.Note, "earlier machine") })
+}
+
+func TestAnEarlierMachineIsWaitedForThoughTheClaimLeadsElsewhereNow(t *testing.T) {
+	cluster(t, func(h *H) {
+		h.Cloud().SetFencing("data", false)
+		database(h)
+		time.Sleep(time.Minute)
+		h.Partition("n0")
+		rebind(h)
+		h.ReplaceNode("n0")
+		markDown(h)
+		h.Holds(10*time.Minute, "the pod stays", func() bool { return !replaced(h)() })
+	})
 }

@@ -2,7 +2,6 @@ package failover
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -17,11 +16,9 @@ import (
 	"github.com/k8s-mooring/mooring/actualstate"
 	"github.com/k8s-mooring/mooring/internal/apierr"
 	"github.com/k8s-mooring/mooring/internal/eventsink"
-	"github.com/k8s-mooring/mooring/internal/feed"
 	"github.com/k8s-mooring/mooring/internal/keys"
 	"github.com/k8s-mooring/mooring/internal/nodes"
 	"github.com/k8s-mooring/mooring/internal/patch"
-	"github.com/k8s-mooring/mooring/internal/text"
 )
 
 const (
@@ -39,8 +36,9 @@ type pass struct {
 	// mounted is the last volumesInUse of the Node.
 	mounted []v1.UniqueVolumeName
 	// node is nil if it has been deleted.
-	node   *v1.Node
-	events []eventsink.Event
+	node      *v1.Node
+	described *actualstate.Node
+	events    []eventsink.Event
 }
 
 func (c *Controller) signsOf(node *v1.Node) signs {
@@ -119,45 +117,4 @@ func (p *pass) setTaint(ctx context.Context, tainted bool) error {
 	p.seen.tainted = tainted
 	klog.FromContext(ctx).Info("Changed the failover taint", "node", p.name, "tainted", tainted)
 	return nil
-}
-
-// machineOff is false unless the backend says otherwise.
-func (p *pass) machineOff(ctx context.Context) bool {
-	checker, able := p.backend.(mooring.MachineChecker)
-	if !able {
-		return false
-	}
-	if p.node != nil {
-		node, err := p.describeNode(ctx)
-		if err != nil {
-			klog.FromContext(ctx).Error(err, "Cannot learn the machine's state", "node", p.name)
-			return false
-		}
-		p.machine = mooring.Machine{NodeName: p.name, ProviderID: node.ProviderID, NodeID: node.ID()}
-	}
-	if p.machine.NodeID == "" {
-		return false
-	}
-	state, err := checker.MachineState(ctx, p.machine)
-	if err != nil && !errors.Is(err, errors.ErrUnsupported) {
-		klog.FromContext(ctx).Error(errors.New(text.Line(err.Error())), "Cannot learn the machine's state", "node", p.name)
-	}
-	return err == nil && state.Off()
-}
-
-// describeNode returns the node as a reconciler knows it.
-func (p *pass) describeNode(ctx context.Context) (*actualstate.Node, error) {
-	// A list, because the Controller's role does not allow a get.
-	found, err := p.client.StorageV1().CSINodes().List(ctx, metav1.ListOptions{FieldSelector: feed.Named(p.name)})
-	if err != nil {
-		return nil, fmt.Errorf("read the CSINode: %w", err)
-	}
-	cache := actualstate.New(p.config.Driver, nil)
-	for i := range found.Items {
-		cache.SetCSINode(&found.Items[i])
-	}
-	if p.node != nil {
-		cache.SetNode(p.node, p.config.Clock.Now())
-	}
-	return cache.Node(p.name), nil
 }

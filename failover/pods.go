@@ -28,6 +28,9 @@ func (p *pass) movePods(ctx context.Context, down, braked bool) (left int, _ err
 		p.movingSince = time.Time{}
 		return 0, err
 	}
+	if err := p.noteTenure(ctx, candidates); err != nil {
+		return len(candidates), err
+	}
 	var moving, held []candidate
 	if !down {
 		if moving, held, err = p.holdBack(ctx, candidates, staying); err != nil {
@@ -43,10 +46,7 @@ func (p *pass) movePods(ctx context.Context, down, braked bool) (left int, _ err
 		}
 	}
 	for _, c := range held {
-		if c.toldHold != c.hold {
-			c.toldHold = c.hold
-			p.tell(ctx, c.Pod, "FailoverBlocked", c.hold)
-		}
+		p.tellHold(ctx, c, c.hold)
 	}
 	if len(moving) == 0 {
 		p.movingSince = time.Time{}
@@ -72,7 +72,7 @@ func (p *pass) move(ctx context.Context, c candidate, staying map[string]bool) e
 	if ptr.Deref(c.DeletionGracePeriodSeconds, 0) == 0 || p.config.Clock.Now().Before(c.DeletionTimestamp.Time) && !pods.Terminated(c.Pod) {
 		return nil
 	}
-	if done, err := p.cutOff(ctx, c.handles, staying); !done {
+	if done, err := p.cutOff(ctx, c, staying); !done {
 		return err
 	}
 	return p.deletePod(ctx, c.Pod, new(int64), "FailedOver", "The pod's volumes are detached from node "+p.name+". Removing the pod, so that it can be replaced.")
@@ -104,6 +104,13 @@ func (p *pass) deletePod(ctx context.Context, pod *v1.Pod, grace *int64, reason,
 	}
 	p.tell(ctx, pod, reason, note)
 	return nil
+}
+
+func (p *pass) tellHold(ctx context.Context, c candidate, hold string) {
+	if c.toldHold != hold {
+		c.toldHold = hold
+		p.tell(ctx, c.Pod, "FailoverBlocked", hold)
+	}
 }
 
 // tell holds the Event back until the pass has done its work.

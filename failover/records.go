@@ -67,9 +67,10 @@ func (p *pass) trace(ctx context.Context, present []candidate) error {
 }
 
 // unexplained returns at least the node's records that may be mounted and that no claim leads to.
-// The API cannot select them by node, so it lists them all only if a claim is known to be amiss.
+// The API cannot select them by node, so it lists them all only if a claim is known to be amiss,
+// or if the Node is too new to have reported what a pod mounted.
 func (p *pass) unexplained(ctx context.Context, present []candidate) (found []*storagev1.VolumeAttachment, err error) {
-	if slices.ContainsFunc(present, func(c candidate) bool { return !c.resolved && !c.traced }) {
+	if slices.ContainsFunc(present, func(c candidate) bool { return !c.traced && (!c.resolved || p.predatesNode(c.Pod)) }) {
 		if found, err = feed.List(ctx, p.client.StorageV1().VolumeAttachments(), func(va *storagev1.VolumeAttachment) bool { return va.Spec.NodeName == p.name }); err != nil {
 			return nil, fmt.Errorf("list VolumeAttachments: %w", err)
 		}
@@ -89,15 +90,15 @@ func (p *pass) unexplained(ctx context.Context, present []candidate) (found []*s
 	return found, nil
 }
 
-// cutOff reports whether the records show that a pod can reach none of these volumes.
-func (p *pass) cutOff(ctx context.Context, handles []string, staying map[string]bool) (bool, error) {
+// cutOff reports whether the records show that a pod can reach none of the driver's volumes.
+func (p *pass) cutOff(ctx context.Context, c candidate, staying map[string]bool) (bool, error) {
 	mainsAreHarmless := func() (bool, error) {
-		for _, handle := range handles {
+		for _, handle := range c.handles {
 			va, err := p.readRecord(ctx, handle)
 			if err != nil {
 				return false, err
 			}
-			if harmless, err := p.isHarmless(ctx, va, staying[handle]); !harmless {
+			if harmless, err := p.isHarmless(ctx, c, va, staying[handle]); !harmless {
 				return false, err
 			}
 		}
@@ -111,10 +112,10 @@ func (p *pass) cutOff(ctx context.Context, handles []string, staying map[string]
 	if err != nil {
 		return false, fmt.Errorf("list VolumeAttachments: %w", err)
 	}
-	for _, handle := range handles {
+	for _, handle := range c.handles {
 		for i := range bridges.Items {
 			if bridge := &bridges.Items[i]; strings.HasPrefix(bridge.Name, mooring.AttachmentName(p.config.Driver, handle, p.name)) {
-				if harmless, err := p.isHarmless(ctx, bridge, staying[handle]); !harmless {
+				if harmless, err := p.isHarmless(ctx, c, bridge, staying[handle]); !harmless {
 					return false, err
 				}
 			}
@@ -125,7 +126,7 @@ func (p *pass) cutOff(ctx context.Context, handles []string, staying map[string]
 
 // isHarmless is true of a record that was never claimed: the stock controller recreates those. A volume stays
 // for another pod only on a Down node, and is harmless unless it is on an earlier machine of that name.
-func (p *pass) isHarmless(ctx context.Context, va *storagev1.VolumeAttachment, stays bool) (bool, error) {
+func (p *pass) isHarmless(ctx context.Context, c candidate, va *storagev1.VolumeAttachment, stays bool) (bool, error) {
 	if va == nil {
 		return true, nil
 	}
@@ -137,6 +138,15 @@ func (p *pass) isHarmless(ctx context.Context, va *storagev1.VolumeAttachment, s
 	if err != nil {
 		return false, err
 	}
-	_, kin := kinship.Of(r, node)
-	return kin <= kinship.Restarted, nil
+	saved, kin := kinship.Of(r, node)
+	if kin != kinship.Undecided {
+		return kin <= kinship.Restarted, nil
+	}
+	// The reconciler keeps this record until the driver registers, which it cannot on a machine that is off.
+	if p.isOff(ctx, mooring.Machine{NodeName: p.name, NodeID: saved.NodeID, ProviderID: saved.ProviderID}) {
+		return true, nil
+	}
+	p.tellHold(ctx, c, "Node "+p.name+" is down, but volume "+r.Handle+" stays for another pod, on what may be an earlier machine of that name. "+
+		"Make sure that machine is off too, then delete the pod by force.")
+	return false, nil
 }
