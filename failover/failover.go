@@ -186,7 +186,7 @@ func (c *Controller) work(ctx context.Context) {
 		known := c.cases[name]
 		var p *pass
 		if known != nil {
-			p = &pass{Controller: c, nodeCase: known, name: name, seen: known.signs, mounted: known.inUse}
+			p = &pass{Controller: c, nodeCase: known, name: name, seen: known.signs, mounted: known.inUse, off: map[mooring.Machine]bool{}}
 		}
 		c.mu.Unlock()
 		if p != nil {

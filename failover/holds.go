@@ -48,6 +48,9 @@ func (p *pass) holdBack(ctx context.Context, candidates []candidate, staying map
 // holdBackOnDown is holdBack for a Down node, which proves nothing about an earlier machine of its name.
 // Records say where the driver's volumes are, but nothing does for the rest. It adds to staying.
 func (p *pass) holdBackOnDown(ctx context.Context, candidates []candidate, staying map[string]bool) (moving, held []candidate, _ error) {
+	if err := p.noteTenure(ctx, candidates); err != nil {
+		return nil, nil, err
+	}
 	if !slices.ContainsFunc(candidates, p.mayRunElsewhere) {
 		return candidates, nil, nil
 	}

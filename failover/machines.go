@@ -10,6 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
+	"k8s.io/utils/ptr"
 
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/actualstate"
@@ -21,11 +22,15 @@ import (
 // tenure is what a pod's records have shown of how long the node's present machine has had its name.
 // It is remembered because a detach takes the records away.
 type tenure struct {
-	// heldAt is when the oldest record was made for this machine under an earlier Node object.
+	// heldAt is when the oldest record was made for this boot of the machine, under an earlier Node object.
 	heldAt time.Time
-	// displacedAt is when a record last named another machine under this very Node object.
+	// displacedAt is when a record was last seen to name another machine.
 	displacedAt time.Time
+	// readFor is the machine that the records were read for. They can say nothing new until it changes.
+	readFor *incarnation
 }
+
+type incarnation struct{ nodeID, bootID string }
 
 // noteTenure reads the records of the pods that Down alone does not cut off: those with a volume that has no record.
 func (p *pass) noteTenure(ctx context.Context, candidates []candidate) error {
@@ -37,6 +42,10 @@ func (p *pass) noteTenure(ctx context.Context, candidates []candidate) error {
 		if err != nil {
 			return err
 		}
+		present := incarnation{node.ID(), node.Health.BootID}
+		if ptr.Equal(c.tenure.readFor, &present) {
+			continue
+		}
 		for _, handle := range c.handles {
 			va, err := p.readRecord(ctx, handle)
 			if err != nil {
@@ -46,6 +55,7 @@ func (p *pass) noteTenure(ctx context.Context, candidates []candidate) error {
 				c.tenure.note(p.digest(va), node, p.config.Clock.Now())
 			}
 		}
+		c.tenure.readFor = &present
 	}
 	return nil
 }
@@ -54,12 +64,11 @@ func (t *tenure) note(r *actualstate.Record, node *actualstate.Node, now time.Ti
 	if !r.Mountable() {
 		return
 	}
-	saved, kin := kinship.Of(r, node)
-	switch sameObject := kinship.SameObject(r, saved, node); {
-	case !sameObject && kin <= kinship.Restarted && (t.heldAt.IsZero() || r.Created.Before(t.heldAt)):
-		t.heldAt = r.Created
-	case sameObject && kin == kinship.OtherMachine:
+	switch saved, kin := kinship.Of(r, node); {
+	case kin == kinship.OtherMachine:
 		t.displacedAt = now
+	case kin == kinship.SameMachine && !kinship.SameObject(r, saved, node) && (t.heldAt.IsZero() || r.Created.Before(t.heldAt)):
+		t.heldAt = r.Created
 	}
 }
 
@@ -111,11 +120,15 @@ func (p *pass) isOff(ctx context.Context, machine mooring.Machine) bool {
 	if !able || machine.NodeID == "" {
 		return false
 	}
+	if off, asked := p.off[machine]; asked {
+		return off
+	}
 	state, err := checker.MachineState(ctx, machine)
 	if err != nil && !errors.Is(err, errors.ErrUnsupported) {
 		klog.FromContext(ctx).Error(errors.New(text.Line(err.Error())), "Cannot learn the machine's state", "node", p.name)
 	}
-	return err == nil && state.Off()
+	p.off[machine] = err == nil && state.Off()
+	return p.off[machine]
 }
 
 // describeNode returns the node as a reconciler knows it.

@@ -36,8 +36,10 @@ type pass struct {
 	// mounted is the last volumesInUse of the Node.
 	mounted []v1.UniqueVolumeName
 	// node is nil if it has been deleted.
-	node      *v1.Node
+	node *v1.Node
+	// described and off keep answers that each of the node's pods may need.
 	described *actualstate.Node
+	off       map[mooring.Machine]bool
 	events    []eventsink.Event
 }
 

@@ -28,9 +28,6 @@ func (p *pass) movePods(ctx context.Context, down, braked bool) (left int, _ err
 		p.movingSince = time.Time{}
 		return 0, err
 	}
-	if err := p.noteTenure(ctx, candidates); err != nil {
-		return len(candidates), err
-	}
 	var moving, held []candidate
 	if !down {
 		if moving, held, err = p.holdBack(ctx, candidates, staying); err != nil {
@@ -48,19 +45,24 @@ func (p *pass) movePods(ctx context.Context, down, braked bool) (left int, _ err
 	for _, c := range held {
 		p.tellHold(ctx, c, c.hold)
 	}
+	// Those that are held may lose their records before the node turns Down.
+	return len(candidates), errors.Join(p.moveAll(ctx, moving, staying), p.noteTenure(ctx, candidates))
+}
+
+func (p *pass) moveAll(ctx context.Context, moving []candidate, staying map[string]bool) error {
 	if len(moving) == 0 {
 		p.movingSince = time.Time{}
-		return len(candidates), nil
+		return nil
 	}
 	if err := p.setTaint(ctx, true); err != nil {
-		return len(candidates), err
+		return err
 	}
 	p.movingSince = cmp.Or(p.movingSince, p.config.Clock.Now())
 	var problems []error
 	for _, c := range moving {
 		problems = append(problems, p.move(ctx, c, staying))
 	}
-	return len(candidates), errors.Join(problems...)
+	return errors.Join(problems...)
 }
 
 func (p *pass) move(ctx context.Context, c candidate, staying map[string]bool) error {

@@ -48,6 +48,12 @@ func TestAnotherDriversVolumeHoldsAPodThatMayRunOnAnEarlierMachine(t *testing.T)
 		"a namesake that has run the pod": {happen: func(h *H) { h.ReplaceNode("n0"); time.Sleep(5 * time.Minute) }, moves: true},
 		"a successor under the same Node": {happen: takeOverTheNode},
 		"the same machine, reregistered":  {happen: registerAgain, moves: true},
+		"a successor to one that reregistered": {happen: func(h *H) {
+			registerAgain(h)
+			h.Lose("n0")
+			h.AwaitEvent("FailoverBlocked")
+			takeOverTheNode(h)
+		}},
 		"the same, with its record long gone": {moves: true, happen: func(h *H) {
 			registerAgain(h)
 			h.Lose("n0")
@@ -84,7 +90,8 @@ func TestAnySignOfAStartOnThisNodeLetsThePodMove(t *testing.T) {
 				expectDownMovesThePod(t, sinceNode > 0, func(h *H) {
 					h.ReplaceNode("n0")
 					at := metav1.NewTime(time.Now().Add(sinceNode))
-					time.Sleep(5 * time.Second)
+					time.Sleep(5 * time.Minute)
+					h.Partition("n0")
 					harness.Edit(h, func() *v1.Pod { return h.Pod("db-0") }, func(p *v1.Pod) { p.Status = status(at) }, h.CoreV1().Pods(fake.Namespace).UpdateStatus)
 				})
 			})
