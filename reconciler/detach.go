@@ -62,10 +62,12 @@ func (w *worker) prepareDetach() (due bool, _ error) {
 	}
 	if !w.record.Deleting {
 		sent := w.config.Clock.Now()
-		if err := w.deleteRecord(w.record); err != nil || !w.stillDue() {
+		if err := w.deleteRecord(w.record); err != nil {
 			return false, err
 		}
-		w.movedAt = sent
+		if w.movedAt = sent; !w.stillDue() {
+			return false, nil
+		}
 	}
 	if force {
 		w.mu.Lock()

@@ -32,6 +32,24 @@ func TestALeaderThatSeesItsRecordLateDoesNotAttachAfterAnotherHasMovedOn(t *test
 	}
 }
 
+func TestALeaderThatIsStillProvingADetachKeepsOffTheRecordThatAnotherDeletes(t *testing.T) {
+	bubble(t, func(h *H) {
+		h.Link = fake.Link{WatchLag: func(resource string) time.Duration {
+			return map[string]time.Duration{"volumeattachments": 200 * time.Millisecond}[resource]
+		}}
+		h.Start(defaults)
+		h.Running()
+		h.Link = fake.Link{Intercept: func(_ fake.Request, serve func() error) error { time.Sleep(5 * time.Millisecond); return serve() }}
+		h.Start(defaults)
+		h.Lose("n0")
+		time.Sleep(time.Second)
+		h.ForceDeletePod("old")
+		time.Sleep(time.Minute)
+		// Had the second leader finished the detach, the first one's call would have come with no record left.
+		h.Expect(h.Record("data", "n0") == nil && len(h.Calls(fake.OpDetach)) == 1, "one detach, got %v", h.Calls(fake.OpDetach))
+	})
+}
+
 func TestTwoLeadersThatDisagreeDoNotFloodTheAPIServer(t *testing.T) {
 	bubble(t, func(h *H) {
 		h.Link.WatchLag = func(resource string) time.Duration {

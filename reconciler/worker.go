@@ -41,7 +41,7 @@ func (c *Controller) work(p mooring.Placement, action Action) error {
 
 	c.mu.Lock()
 	w.load(c.decide(p))
-	quiet := c.config.Clock.Now().Before(c.quietUntil[p])
+	quiet := w.yields()
 	c.mu.Unlock()
 	switch {
 	case quiet:
@@ -64,13 +64,18 @@ func (w *worker) load(step Step) {
 	}
 }
 
+// yields reports whether another leader has the head start on the record. The caller holds the lock.
+func (w *worker) yields() bool {
+	return w.movedAt.IsZero() && w.config.Clock.Now().Before(w.quietUntil[w.step.Placement])
+}
+
 // stillDue decides again, and reports whether the same call is due on the same record.
 func (w *worker) stillDue() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	was, uid := w.step, w.record.UID
 	w.load(w.decide(was.Placement))
-	return w.step.Action == was.Action && w.record != nil && w.record.UID == uid && w.step.SkipCall == was.SkipCall &&
+	return !w.yields() && w.step.Action == was.Action && w.record != nil && w.record.UID == uid && w.step.SkipCall == was.SkipCall &&
 		w.step.Attachment.Force == was.Attachment.Force && w.step.Attachment.Machine == was.Attachment.Machine
 }
 
