@@ -7,6 +7,9 @@ import (
 	"github.com/k8s-mooring/mooring/fake"
 )
 
+// longTrouble is still going on when a node that is lost meanwhile has been noticed.
+const longTrouble = 3 * time.Minute
+
 func (w *world) backendFault(r *rand.Rand) {
 	fault := fake.Fault{
 		Op:     pick(r, "", "", fake.OpAttach, fake.OpDetach, fake.OpList, fake.OpMachineState),
@@ -29,7 +32,7 @@ func (w *world) drift(r *rand.Rand) {
 }
 
 func (w *world) badWeather(r *rand.Rand) {
-	lasts, slow, odds := pick(r, time.Second, 10*time.Second, time.Minute), r.IntN(3) == 0, pick(r, 0.2, 0.5, 1)
+	lasts, slow, odds := pick(r, time.Second, 10*time.Second, time.Minute, longTrouble), r.IntN(3) == 0, pick(r, 0.2, 0.5, 1)
 	w.say("API trouble for %s: slow=%t, or else errors at odds %v", lasts, slow, odds)
 	if slow {
 		w.checker.locked(func() { w.checker.slowUntil = time.Now().Add(lasts) })
@@ -49,7 +52,7 @@ func someResource(r *rand.Rand) string {
 
 func (w *world) lagWatch(r *rand.Rand) {
 	p, resource := pick(r, w.processes...), someResource(r)
-	by, lasts := pick(r, 100*time.Millisecond, time.Second, 20*time.Second), pick(r, 5*time.Second, time.Minute)
+	by, lasts := pick(r, 100*time.Millisecond, time.Second, 20*time.Second), pick(r, 5*time.Second, time.Minute, longTrouble)
 	w.say("%s sees %s %s late, for %s", p.name, resource, by, lasts)
 	p.lag(resource, by, lasts)
 }
@@ -73,5 +76,16 @@ func (w *world) secondLeader(*rand.Rand) {
 		name := w.name("L")
 		w.say("%s starts", name)
 		w.processes = append(w.processes, w.spawn(name, nil))
+	}
+}
+
+// closeRivals keeps two leaders within a head start of each other.
+func (w *world) closeRivals(r *rand.Rand) {
+	w.secondLeader(nil)
+	late, by := pick(r, w.processes...), pick(r, 20*time.Millisecond, 100*time.Millisecond, 230*time.Millisecond)
+	resources := append([]string{"volumeattachments"}, pick(r, nil, nil, []string{"nodes"}, []string{"nodes", "csinodes"})...)
+	w.say("%s sees %v %s late, for %s", late.name, resources, by, longTrouble)
+	for _, resource := range resources {
+		late.lag(resource, by, longTrouble)
 	}
 }

@@ -86,6 +86,7 @@ var moves = []move{
 	{"relist", 4, (*world).relist},
 	{"crash", 5, (*world).crash},
 	{"second leader", 4, (*world).secondLeader},
+	{"close rivals", 4, (*world).closeRivals},
 	{"drain", 2, (*world).drain},
 	{"stock creates", 3, (*world).stockCreates},
 	{"stock deletes", 5, (*world).stockDeletes},
