@@ -128,8 +128,12 @@ func (s *site) decide(c *contest) Step {
 	}
 	beaten := c != nil && c.winner != nil && c.winner != s && !s.confirmed()
 	switch {
-	case s.holder != nil && (!s.wanted() || s.kin == kinship.OtherMachine || beaten):
+	case s.holder != nil && (!s.wanted() || s.kin == kinship.OtherMachine || beaten && c.winner.state != ""):
 		return s.release()
+	case s.holder != nil && beaten: // by a node that may turn out not to be Live
+		step := s.acquire(c)
+		step.tentative = true
+		return step
 	case s.wanted():
 		return s.acquire(c)
 	case s.main != nil && !s.main.Deleting:

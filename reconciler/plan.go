@@ -94,10 +94,14 @@ func (c *Controller) follow(step *Step, now time.Time) {
 	}
 	action, t := step.Action, c.tracked[p]
 	switch {
+	case action == None && step.tentative && t != nil && t.wait.Reason != "": // the last wait stands
 	case action == None:
 		c.rest(step, now)
 	case t != nil && t.failed == action && now.Before(t.retryAt):
-		c.setWait(p, t.failure, now)
+		// One lost race, such as a probe's with the sweep, is no reason to restart a wait.
+		if !t.stale || t.failures > 1 || t.wait.Reason == "" {
+			c.setWait(p, t.failure, now)
+		}
 		step.recheckAt(t.retryAt)
 		action = None
 	}

@@ -92,6 +92,8 @@ type Step struct {
 	saved actualstate.Saved
 	// askBackend is a wait that the backend may be able to end.
 	askBackend bool
+	// tentative is a wait that another node's probe is about to confirm or overturn.
+	tentative bool
 }
 
 // VolumeAttachment returns the durable record for an Attach or a Record, without a status.
