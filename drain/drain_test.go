@@ -124,7 +124,7 @@ func TestPodsThatWouldLoseSomethingStayAndTheRestGo(t *testing.T) {
 		})
 		addPod(h, "static", func(p *v1.Pod) { p.Annotations = map[string]string{v1.MirrorPodAnnotationKey: ""} })
 		addPod(h, "done", func(*v1.Pod) {})
-		harness.Edit(h, func() *v1.Pod { return h.Pod("done") }, func(p *v1.Pod) { p.Status.Phase = v1.PodSucceeded }, h.CoreV1().Pods(fake.Namespace).UpdateStatus)
+		h.EditPodStatus("done", func(p *v1.Pod) { p.Status.Phase = v1.PodSucceeded })
 		h.AddVolume("web")
 		h.AddWorkload(fake.ReplicaSet, "web", "n0", "web")
 		h.AwaitRuns(h.PodOf("web"), "n0")

@@ -7,8 +7,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/k8s-mooring/mooring/fake"
-	"github.com/k8s-mooring/mooring/internal/harness"
 	"github.com/k8s-mooring/mooring/internal/objects"
 )
 
@@ -20,12 +18,14 @@ func expectDownMovesThePod(t *testing.T, moves bool, happen func(*H)) {
 		database(h, "san")
 		time.Sleep(time.Minute)
 		happen(h)
+		before := len(h.Events("FailoverBlocked"))
 		if markDown(h); moves {
 			h.Await("the pod is replaced", replaced(h))
 			return
 		}
-		h.Holds(10*time.Minute, "the pod stays", func() bool { return !replaced(h)() })
-		h.Expect(toldOfAnEarlierMachine(h), "an Event that says why")
+		untouched(h, "db-0")
+		told := h.Events("FailoverBlocked")
+		h.Expect(len(told) == before+1 && toldOfAnEarlierMachine(h), "one Event that says why, got %v", told)
 	})
 }
 
@@ -92,7 +92,7 @@ func TestAnySignOfAStartOnThisNodeLetsThePodMove(t *testing.T) {
 					at := metav1.NewTime(time.Now().Add(sinceNode))
 					time.Sleep(5 * time.Minute)
 					h.Partition("n0")
-					harness.Edit(h, func() *v1.Pod { return h.Pod("db-0") }, func(p *v1.Pod) { p.Status = status(at) }, h.CoreV1().Pods(fake.Namespace).UpdateStatus)
+					h.EditPodStatus("db-0", func(p *v1.Pod) { p.Status = status(at) })
 				})
 			})
 		}

@@ -130,6 +130,11 @@ func (h *H) EditPod(name string, change func(*v1.Pod)) {
 	Edit(h, func() *v1.Pod { return h.Pod(name) }, change, h.CoreV1().Pods(fake.Namespace).Update)
 }
 
+// EditPodStatus changes a pod's status.
+func (h *H) EditPodStatus(name string, change func(*v1.Pod)) {
+	Edit(h, func() *v1.Pod { return h.Pod(name) }, change, h.CoreV1().Pods(fake.Namespace).UpdateStatus)
+}
+
 // EditRecord changes a VolumeAttachment.
 func (h *H) EditRecord(handle, node string, change func(*storagev1.VolumeAttachment)) {
 	Edit(h, func() *storagev1.VolumeAttachment { return h.Record(handle, node) }, change, h.StorageV1().VolumeAttachments().Update)

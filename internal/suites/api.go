@@ -117,7 +117,7 @@ var API = []Case{
 	}},
 	{Name: "a finished pod is deleted at once", Run: func(h *harness.H) {
 		h.AddPod("p", away)
-		harness.Edit(h, func() *v1.Pod { return h.Pod("p") }, func(p *v1.Pod) { p.Status.Phase = v1.PodFailed }, h.CoreV1().Pods(fake.Namespace).UpdateStatus)
+		h.EditPodStatus("p", func(p *v1.Pod) { p.Status.Phase = v1.PodFailed })
 		h.DeletePod("p")
 		h.Expect(h.Pod("p") == nil, "it to be gone")
 	}},
