@@ -111,8 +111,8 @@ func (c *Cache) Concerns(va *storagev1.VolumeAttachment) bool {
 
 func (c *Cache) digest(va *storagev1.VolumeAttachment) *Record {
 	r := &Record{
-		Placement: mooring.Placement{Node: va.Spec.NodeName},
-		Name:      va.Name, UID: va.UID, ResourceVersion: va.ResourceVersion, Created: va.CreationTimestamp.Time,
+		Node: va.Spec.NodeName,
+		Name: va.Name, UID: va.UID, ResourceVersion: va.ResourceVersion, Created: va.CreationTimestamp.Time,
 		PersistentVolume: ptr.Deref(va.Spec.Source.PersistentVolumeName, ""),
 		AnnotatedNodeID:  va.Annotations[keys.NodeID],
 		Override:         strings.ToLower(strings.TrimSpace(va.Annotations[mooring.AnnotationOverride])),

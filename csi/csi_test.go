@@ -24,9 +24,9 @@ import (
 	"github.com/k8s-mooring/mooring/fake"
 	"github.com/k8s-mooring/mooring/fake/backendtest"
 	"github.com/k8s-mooring/mooring/fake/csidriver"
-	"github.com/k8s-mooring/mooring/internal/harness"
-	"github.com/k8s-mooring/mooring/internal/objects"
 	"github.com/k8s-mooring/mooring/reconciler"
+	"github.com/k8s-mooring/mooring/test/harness"
+	"github.com/k8s-mooring/mooring/test/objects"
 )
 
 type rpc = spec.ControllerServiceCapability_RPC_Type
@@ -213,10 +213,10 @@ func TestMigratedVolumesAreAttachedByTheirCSIHandle(t *testing.T) {
 		source := func(id string) *v1.AWSElasticBlockStoreVolumeSource {
 			return &v1.AWSElasticBlockStoreVolumeSource{VolumeID: "aws://zone/" + id}
 		}
-		h.AddPersistentVolume("old-pv", v1.PersistentVolumeSpec{AccessModes: rwo, PersistentVolumeSource: v1.PersistentVolumeSource{AWSElasticBlockStore: source("vol-1")}})
-		h.AddPersistentVolume("gce", v1.PersistentVolumeSpec{AccessModes: rwo, PersistentVolumeSource: v1.PersistentVolumeSource{GCEPersistentDisk: &v1.GCEPersistentDiskVolumeSource{PDName: "d"}}})
+		h.AddPersistentVolume("old-pv", v1.PersistentVolumeSpec{AccessModes: rwo, AWSElasticBlockStore: source("vol-1")})
+		h.AddPersistentVolume("gce", v1.PersistentVolumeSpec{AccessModes: rwo, GCEPersistentDisk: &v1.GCEPersistentDiskVolumeSource{PDName: "d"}})
 		pod := objects.Pod("db", "n0", "old-pv", "gce")
-		pod.Spec.Volumes = append(pod.Spec.Volumes, v1.Volume{Name: "inline", VolumeSource: v1.VolumeSource{AWSElasticBlockStore: source("vol-2")}})
+		pod.Spec.Volumes = append(pod.Spec.Volumes, v1.Volume{Name: "inline", AWSElasticBlockStore: source("vol-2")})
 		_, err := h.CoreV1().Pods(fake.Namespace).Create(h.Ctx(), pod, metav1.CreateOptions{})
 		h.Must(err)
 		h.StartWith(over(t, ebs, csidriver.New(ebs, h.Cloud()), csi.Config{}), reconciler.Config{Driver: ebs})

@@ -16,7 +16,7 @@ import (
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/desiredstate"
 	"github.com/k8s-mooring/mooring/internal/intree"
-	"github.com/k8s-mooring/mooring/internal/objects"
+	"github.com/k8s-mooring/mooring/test/objects"
 )
 
 const driver = "disk.example.com"
@@ -98,7 +98,7 @@ func TestTheEarliestDeadlineCounts(t *testing.T) {
 
 func TestAnEphemeralClaimMustBelongToItsPod(t *testing.T) {
 	cache, pod := filled(), objects.Pod("db", "n0")
-	pod.UID, pod.Spec.Volumes = "db", []v1.Volume{{Name: "tmp", VolumeSource: v1.VolumeSource{Ephemeral: &v1.EphemeralVolumeSource{}}}}
+	pod.UID, pod.Spec.Volumes = "db", []v1.Volume{{Name: "tmp", Ephemeral: &v1.EphemeralVolumeSource{}}}
 	pv, claim := objects.Bound("db-tmp", objects.Spec(driver, "vol-1"))
 	cache.SetPod(pod)
 	cache.SetPersistentVolume(pv)
@@ -114,7 +114,7 @@ func TestAnEphemeralClaimMustBelongToItsPod(t *testing.T) {
 func TestADriverThatNeedsNoAttachIsWantedNowhere(t *testing.T) {
 	cache := filled()
 	cache.SetPod(objects.Pod("db", "n0", "data"))
-	registration := &storagev1.CSIDriver{ObjectMeta: metav1.ObjectMeta{Name: "other"}, Spec: storagev1.CSIDriverSpec{AttachRequired: new(false)}}
+	registration := &storagev1.CSIDriver{Name: "other", Spec: storagev1.CSIDriverSpec{AttachRequired: new(false)}}
 	if changed := cache.SetCSIDriver(registration); changed != nil {
 		t.Errorf("another driver changed %v", changed)
 	}
@@ -131,8 +131,8 @@ func TestOnlyInlineVolumesOfAMigratedPluginCount(t *testing.T) {
 	cache, pod := desiredstate.New("ebs.csi.aws.com", intree.Translator{}), objects.Pod("db", "n0")
 	cache.SetNode(objects.Node("n0"))
 	pod.Spec.Volumes = []v1.Volume{
-		{VolumeSource: v1.VolumeSource{CSI: &v1.CSIVolumeSource{Driver: "ebs.csi.aws.com"}}},
-		{VolumeSource: v1.VolumeSource{GCEPersistentDisk: &v1.GCEPersistentDiskVolumeSource{PDName: "d"}}},
+		{CSI: &v1.CSIVolumeSource{Driver: "ebs.csi.aws.com"}},
+		{GCEPersistentDisk: &v1.GCEPersistentDiskVolumeSource{PDName: "d"}},
 	}
 	if cache.Concerns(pod) || cache.SetPod(pod) != nil {
 		t.Error("an inline CSI volume, or another plugin's, counts")

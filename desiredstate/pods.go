@@ -105,11 +105,10 @@ func (c *Cache) Concerns(object *v1.Pod) bool {
 }
 
 func (c *Cache) digest(object *v1.Pod) *pod {
-	p := &pod{node: object.Spec.NodeName, Pod: Pod{
-		NamespacedName: types.NamespacedName{Namespace: object.Namespace, Name: object.Name},
-		UID:            object.UID,
-		Created:        object.CreationTimestamp.Time,
-	}}
+	p := &pod{node: object.Spec.NodeName,
+		Namespace: object.Namespace, Name: object.Name,
+		UID:     object.UID,
+		Created: object.CreationTimestamp.Time}
 	if object.DeletionTimestamp != nil {
 		p.Deadline = object.DeletionTimestamp.Time
 	}

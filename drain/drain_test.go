@@ -19,9 +19,9 @@ import (
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/drain"
 	"github.com/k8s-mooring/mooring/fake"
-	"github.com/k8s-mooring/mooring/internal/harness"
-	"github.com/k8s-mooring/mooring/internal/objects"
 	"github.com/k8s-mooring/mooring/reconciler"
+	"github.com/k8s-mooring/mooring/test/harness"
+	"github.com/k8s-mooring/mooring/test/objects"
 )
 
 type H = harness.H
@@ -120,7 +120,7 @@ func TestPodsThatWouldLoseSomethingStayAndTheRestGo(t *testing.T) {
 	running(t, func(h *H) {
 		owned := []metav1.OwnerReference{{APIVersion: "batch/v1", Kind: "Job", Name: "j", UID: "j", Controller: new(true)}}
 		addPod(h, "cache", func(p *v1.Pod) {
-			p.OwnerReferences, p.Spec.Volumes = owned, []v1.Volume{{Name: "tmp", VolumeSource: v1.VolumeSource{EmptyDir: &v1.EmptyDirVolumeSource{}}}}
+			p.OwnerReferences, p.Spec.Volumes = owned, []v1.Volume{{Name: "tmp", EmptyDir: &v1.EmptyDirVolumeSource{}}}
 		})
 		addPod(h, "static", func(p *v1.Pod) { p.Annotations = map[string]string{v1.MirrorPodAnnotationKey: ""} })
 		addPod(h, "done", func(*v1.Pod) {})
@@ -319,8 +319,8 @@ func TestInTreeVolumesOfPodsThatStayDoNotBlock(t *testing.T) {
 		h.Partition("n0") // so that the lists below stay as they are
 		addPod(h, "agent", func(p *v1.Pod) {
 			p.Spec.Volumes = []v1.Volume{
-				{Name: "a", VolumeSource: v1.VolumeSource{ISCSI: &v1.ISCSIVolumeSource{}}},
-				{Name: "b", VolumeSource: v1.VolumeSource{AWSElasticBlockStore: &v1.AWSElasticBlockStoreVolumeSource{}}},
+				{Name: "a", ISCSI: &v1.ISCSIVolumeSource{}},
+				{Name: "b", AWSElasticBlockStore: &v1.AWSElasticBlockStoreVolumeSource{}},
 				objects.Pod("", "", "missing").Spec.Volumes[0],
 			}
 		})

@@ -158,7 +158,7 @@ func (s *step) requestEviction(r resident) {
 	ctx, cancel := context.WithTimeout(s.ctx, evictionTimeout)
 	defer cancel()
 	err := s.client.CoreV1().Pods(r.Namespace).EvictV1(ctx, &policyv1.Eviction{
-		ObjectMeta: metav1.ObjectMeta{Namespace: r.Namespace, Name: r.Name}, DeleteOptions: options,
+		Namespace: r.Namespace, Name: r.Name, DeleteOptions: options,
 	})
 	r.retryAt = s.config.Clock.Now().Add(evictionRetry) // after a success too, which a watch may not show yet
 	if err == nil || apierr.Gone(err) {

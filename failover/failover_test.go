@@ -17,10 +17,10 @@ import (
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/failover"
 	"github.com/k8s-mooring/mooring/fake"
-	"github.com/k8s-mooring/mooring/internal/harness"
 	"github.com/k8s-mooring/mooring/internal/keys"
-	"github.com/k8s-mooring/mooring/internal/objects"
 	"github.com/k8s-mooring/mooring/reconciler"
+	"github.com/k8s-mooring/mooring/test/harness"
+	"github.com/k8s-mooring/mooring/test/objects"
 )
 
 type H = harness.H
@@ -174,7 +174,7 @@ func TestAPodThatCouldStillWriteWaitsUntilTheNodeIsDown(t *testing.T) {
 			database(h)
 			h.Partition("n0")
 			_, err := h.StorageV1().CSIDrivers().Create(h.Ctx(), &storagev1.CSIDriver{
-				ObjectMeta: metav1.ObjectMeta{Name: fake.Driver}, Spec: storagev1.CSIDriverSpec{AttachRequired: new(false)},
+				Name: fake.Driver, Spec: storagev1.CSIDriverSpec{AttachRequired: new(false)},
 			}, metav1.CreateOptions{})
 			h.Must(err)
 		},

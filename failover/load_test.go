@@ -10,8 +10,8 @@ import (
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/failover"
 	"github.com/k8s-mooring/mooring/fake"
-	"github.com/k8s-mooring/mooring/internal/harness"
-	"github.com/k8s-mooring/mooring/internal/objects"
+	"github.com/k8s-mooring/mooring/test/harness"
+	"github.com/k8s-mooring/mooring/test/objects"
 )
 
 const crowd = 20

@@ -14,8 +14,8 @@ import (
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/failover"
 	"github.com/k8s-mooring/mooring/fake"
-	"github.com/k8s-mooring/mooring/internal/harness"
 	"github.com/k8s-mooring/mooring/reconciler"
+	"github.com/k8s-mooring/mooring/test/harness"
 )
 
 func TestASharedVolumeHoldsThePodUnlessItIsOnTheMachineThatIsOff(t *testing.T) {

@@ -7,7 +7,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/k8s-mooring/mooring/internal/objects"
+	"github.com/k8s-mooring/mooring/test/objects"
 )
 
 // expectDownMovesThePod runs db-0 with another driver's volume, lets things happen to n0, and then marks that Down.

@@ -13,7 +13,7 @@ import (
 	"k8s.io/client-go/util/retry"
 
 	"github.com/k8s-mooring/mooring/internal/nodes"
-	"github.com/k8s-mooring/mooring/internal/objects"
+	"github.com/k8s-mooring/mooring/test/objects"
 )
 
 // kubelet is the software on one machine. The Cluster's lock guards it.

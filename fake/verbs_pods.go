@@ -8,8 +8,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/k8s-mooring/mooring/internal/objects"
 	"github.com/k8s-mooring/mooring/internal/pods"
+	"github.com/k8s-mooring/mooring/test/objects"
 )
 
 // keep is note for a caller that does not hold the lock.

@@ -17,8 +17,8 @@ import (
 
 	"github.com/k8s-mooring/mooring/internal/feed"
 	"github.com/k8s-mooring/mooring/internal/nodes"
-	"github.com/k8s-mooring/mooring/internal/objects"
 	"github.com/k8s-mooring/mooring/internal/pods"
+	"github.com/k8s-mooring/mooring/test/objects"
 )
 
 // WorkloadKind is the kind of controller that owns a pod.
@@ -123,7 +123,7 @@ func (c *Cluster) schedulePods() {
 		if live, err := c.CoreV1().Nodes().Get(c.ctx, best.Name, metav1.GetOptions{}); err != nil || isClosed(live) {
 			return
 		}
-		binding := &v1.Binding{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}, Target: v1.ObjectReference{Kind: "Node", Name: best.Name}}
+		binding := &v1.Binding{Namespace: pod.Namespace, Name: pod.Name, Target: v1.ObjectReference{Kind: "Node", Name: best.Name}}
 		if c.CoreV1().Pods(pod.Namespace).Bind(c.ctx, binding, metav1.CreateOptions{}) == nil {
 			placed[best.Name]++
 		}
@@ -138,7 +138,7 @@ func isClosed(node *v1.Node) bool {
 // On a Config.Server, its status is up to the real disruption controller.
 func (c *Cluster) AddBudget(name string, minAvailable int32, over ...string) {
 	_, err := c.PolicyV1().PodDisruptionBudgets(Namespace).Create(c.ctx, &policyv1.PodDisruptionBudget{
-		ObjectMeta: metav1.ObjectMeta{Name: name},
+		Name: name,
 		Spec: policyv1.PodDisruptionBudgetSpec{
 			MinAvailable: new(intstr.FromInt32(minAvailable)),
 			Selector: &metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{

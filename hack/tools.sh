@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Sourced by the scripts that need programs other than Go. They come from conda-forge, once.
+# Sourced by the scripts that need programs other than Go. Each is installed once.
 
 tools=${XDG_CACHE_HOME:-$HOME/.cache}/mooring
 
@@ -24,7 +24,9 @@ need_kubernetes() {
 	export KUBEBUILDER_ASSETS=$tools/kubernetes-1.34.3/bin
 }
 
+# The linter is built here, since it can read only a standard library as old as its own.
 need_linter() {
-	from_conda_forge golangci-lint-2.12.2 golangci-lint=2.12.2
-	PATH=$tools/golangci-lint-2.12.2/bin:$PATH
+	local bin=$tools/golangci-lint-2.16.0/bin
+	[ -x "$bin/golangci-lint" ] || GOBIN=$bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.16.0
+	PATH=$bin:$PATH
 }

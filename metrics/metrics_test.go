@@ -11,9 +11,9 @@ import (
 
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/fake"
-	"github.com/k8s-mooring/mooring/internal/harness"
 	"github.com/k8s-mooring/mooring/metrics"
 	"github.com/k8s-mooring/mooring/reconciler"
+	"github.com/k8s-mooring/mooring/test/harness"
 )
 
 func Example() {

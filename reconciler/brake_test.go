@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/k8s-mooring/mooring/fake"
-	"github.com/k8s-mooring/mooring/internal/harness"
 	"github.com/k8s-mooring/mooring/reconciler"
+	"github.com/k8s-mooring/mooring/test/harness"
 )
 
 var noEvictions = fake.Config{EvictAfter: 24 * time.Hour}

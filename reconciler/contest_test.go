@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"github.com/k8s-mooring/mooring/fake"
-	"github.com/k8s-mooring/mooring/internal/harness"
 	"github.com/k8s-mooring/mooring/reconciler"
+	"github.com/k8s-mooring/mooring/test/harness"
 )
 
 // A suspect node's Lease is read again and again, and for a moment each time its state is not known.

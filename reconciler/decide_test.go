@@ -15,10 +15,10 @@ import (
 	"github.com/k8s-mooring/mooring/actualstate"
 	"github.com/k8s-mooring/mooring/desiredstate"
 	"github.com/k8s-mooring/mooring/fake"
-	"github.com/k8s-mooring/mooring/internal/harness"
 	"github.com/k8s-mooring/mooring/internal/keys"
-	"github.com/k8s-mooring/mooring/internal/objects"
 	"github.com/k8s-mooring/mooring/reconciler"
+	"github.com/k8s-mooring/mooring/test/harness"
+	"github.com/k8s-mooring/mooring/test/objects"
 )
 
 // scene is the input of Decide: the volume "data" is attached to n0, which reports it in use, and no pod wants it.

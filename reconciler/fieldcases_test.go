@@ -17,9 +17,9 @@ import (
 
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/fake"
-	"github.com/k8s-mooring/mooring/internal/harness"
 	"github.com/k8s-mooring/mooring/internal/keys"
 	"github.com/k8s-mooring/mooring/reconciler"
+	"github.com/k8s-mooring/mooring/test/harness"
 )
 
 type H = harness.H
@@ -228,7 +228,7 @@ func TestAMissingSecretIsNamedAndWaitedFor(t *testing.T) {
 		h.DeletePod("old")
 		h.Expect(strings.Contains(h.AwaitReason("data", "n0", reconciler.ReasonDetachFailed).Message, "storage/admin"), "its name")
 		h.Holds(10*time.Minute, "the record stays", func() bool { return h.Record("data", "n0").Status.DetachError != nil })
-		_, err := h.CoreV1().Secrets("storage").Create(h.Ctx(), &v1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "admin"}}, metav1.CreateOptions{})
+		_, err := h.CoreV1().Secrets("storage").Create(h.Ctx(), &v1.Secret{Name: "admin"}, metav1.CreateOptions{})
 		h.Must(err)
 		h.AwaitClean("data")
 	})

@@ -78,8 +78,8 @@ func (w *worker) storeRecord() error {
 func (w *worker) storeStatus(r *actualstate.Record, attached bool, publishContext map[string]string) error {
 	// The status subresource ignores the rest of the object, and an update costs the server less than a patch.
 	stored, err := w.attachments().UpdateStatus(w.ctx, &storagev1.VolumeAttachment{
-		ObjectMeta: metav1.ObjectMeta{Name: r.Name, UID: r.UID, ResourceVersion: r.ResourceVersion},
-		Status:     storagev1.VolumeAttachmentStatus{Attached: attached, AttachmentMetadata: publishContext},
+		Name: r.Name, UID: r.UID, ResourceVersion: r.ResourceVersion,
+		Status: storagev1.VolumeAttachmentStatus{Attached: attached, AttachmentMetadata: publishContext},
 	}, metav1.UpdateOptions{})
 	return w.written("set the status of", r.Name, stored, err)
 }

@@ -12,9 +12,9 @@ import (
 
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/fake"
-	"github.com/k8s-mooring/mooring/internal/harness"
 	"github.com/k8s-mooring/mooring/internal/keys"
 	"github.com/k8s-mooring/mooring/reconciler"
+	"github.com/k8s-mooring/mooring/test/harness"
 )
 
 var sidecar = reconciler.Config{Mode: reconciler.Sidecar}

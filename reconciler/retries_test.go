@@ -15,9 +15,9 @@ import (
 
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/fake"
-	"github.com/k8s-mooring/mooring/internal/harness"
-	"github.com/k8s-mooring/mooring/internal/objects"
 	"github.com/k8s-mooring/mooring/reconciler"
+	"github.com/k8s-mooring/mooring/test/harness"
+	"github.com/k8s-mooring/mooring/test/objects"
 )
 
 func TestRetriesBackOffWithinTheirBounds(t *testing.T) {
@@ -169,7 +169,7 @@ func (quoting) Attach(_ context.Context, a mooring.Attachment) (map[string]strin
 
 func TestASecretThatADriverQuotesGoesNowhere(t *testing.T) {
 	bubble(t, func(h *H) {
-		secret := &v1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "array"}, Data: map[string][]byte{"user": []byte("hunt"), "password": []byte("hunter\"2\n")}}
+		secret := &v1.Secret{Name: "array", Data: map[string][]byte{"user": []byte("hunt"), "password": []byte("hunter\"2\n")}}
 		_, err := h.CoreV1().Secrets("storage").Create(h.Ctx(), secret, metav1.CreateOptions{})
 		h.Must(err)
 		h.EditPV("data", func(pv *v1.PersistentVolume) {

@@ -5,7 +5,6 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/actualstate"
@@ -100,12 +99,10 @@ type Step struct {
 func (s Step) VolumeAttachment() *storagev1.VolumeAttachment {
 	volume := s.Attachment.Volume
 	va := &storagev1.VolumeAttachment{
-		ObjectMeta: metav1.ObjectMeta{
-			Name:        mooring.AttachmentName(volume.Driver, s.Handle, s.Node),
-			Annotations: s.saved.Annotations(),
-			Finalizers:  []string{keys.Finalizer(volume.Driver)},
-		},
-		Spec: storagev1.VolumeAttachmentSpec{Attacher: volume.Driver, NodeName: s.Node},
+		Name:        mooring.AttachmentName(volume.Driver, s.Handle, s.Node),
+		Annotations: s.saved.Annotations(),
+		Finalizers:  []string{keys.Finalizer(volume.Driver)},
+		Spec:        storagev1.VolumeAttachmentSpec{Attacher: volume.Driver, NodeName: s.Node},
 	}
 	if volume.PersistentVolume != "" {
 		va.Spec.Source.PersistentVolumeName = &volume.PersistentVolume
@@ -113,10 +110,10 @@ func (s Step) VolumeAttachment() *storagev1.VolumeAttachment {
 	}
 	va.Spec.Source.InlineVolumeSpec = &v1.PersistentVolumeSpec{
 		AccessModes: volume.AccessModes, MountOptions: volume.MountOptions,
-		PersistentVolumeSource: v1.PersistentVolumeSource{CSI: &v1.CSIPersistentVolumeSource{
+		CSI: &v1.CSIPersistentVolumeSource{
 			Driver: volume.Driver, VolumeHandle: volume.Handle, FSType: volume.FSType, ReadOnly: volume.ReadOnly,
 			VolumeAttributes: volume.Attributes, ControllerPublishSecretRef: volume.SecretRef,
-		}},
+		},
 	}
 	return va
 }

@@ -9,6 +9,7 @@ import (
 	"log"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"k8s.io/klog/v2"
@@ -103,11 +104,12 @@ func (st story) tell(out io.Writer) error {
 		s.lines = append(s.lines, line{call.At, text})
 	}
 	slices.SortStableFunc(s.lines, func(a, b line) int { return a.at.Compare(b.at) })
-	timeline := st.title + "\n"
+	var timeline strings.Builder
+	timeline.WriteString(st.title + "\n")
 	for _, l := range s.lines {
-		timeline += fmt.Sprintf("%8.3f s  %s\n", l.at.Sub(s.lines[0].at).Seconds(), l.text)
+		timeline.WriteString(fmt.Sprintf("%8.3f s  %s\n", l.at.Sub(s.lines[0].at).Seconds(), l.text))
 	}
-	_, err = fmt.Fprintf(out, "%sViolations seen by the cloud: %d\n\n", timeline, len(s.Cloud().Violations()))
+	_, err = fmt.Fprintf(out, "%sViolations seen by the cloud: %d\n\n", timeline.String(), len(s.Cloud().Violations()))
 	return errors.Join(err, s.err, s.Close())
 }
 

@@ -60,7 +60,7 @@ func (s Sink) Send(ctx context.Context, e Event) {
 	sendCtx, cancel := context.WithTimeout(ctx, sendTimeout)
 	defer cancel()
 	_, err := s.Client.EventsV1().Events(namespace).Create(sendCtx, &eventsv1.Event{
-		ObjectMeta:          metav1.ObjectMeta{Name: fmt.Sprintf("%s.%x%s", stem, e.At.UnixMicro(), rand.String(5))},
+		Name:                fmt.Sprintf("%s.%x%s", stem, e.At.UnixMicro(), rand.String(5)),
 		EventTime:           metav1.NewMicroTime(e.At),
 		ReportingController: component, ReportingInstance: component,
 		Regarding: e.About, Type: kind, Reason: e.Reason, Action: e.Action, Note: note,

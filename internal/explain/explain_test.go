@@ -11,8 +11,8 @@ import (
 
 	"github.com/k8s-mooring/mooring/fake"
 	"github.com/k8s-mooring/mooring/internal/explain"
-	"github.com/k8s-mooring/mooring/internal/harness"
 	"github.com/k8s-mooring/mooring/reconciler"
+	"github.com/k8s-mooring/mooring/test/harness"
 )
 
 func expect(h *harness.H, kind explain.Kind, name string, parts ...string) {
@@ -51,7 +51,7 @@ func TestAWaitWithNoRecordIsWorkedOut(t *testing.T) {
 	harness.Bubble(t, fake.Config{}, func(h *harness.H) {
 		h.Lose("n0")
 		h.AddPod("db", "n0", "data", "missing", "nfs")
-		h.AddPersistentVolume("nfs", v1.PersistentVolumeSpec{PersistentVolumeSource: v1.PersistentVolumeSource{NFS: &v1.NFSVolumeSource{}}})
+		h.AddPersistentVolume("nfs", v1.PersistentVolumeSpec{NFS: &v1.NFSVolumeSource{}})
 		expect(h, explain.Pod, "db", "NodeNotLive: node n0 is Unreachable", "claim default/missing\n  the claim does not exist", "not a CSI volume")
 		expect(h, explain.Node, "n1", "node/n1 has no persistent volumes")
 		for _, kind := range []explain.Kind{explain.Pod, explain.Claim, explain.PersistentVolume, explain.Node} {

@@ -21,9 +21,9 @@ import (
 	"github.com/k8s-mooring/mooring/desiredstate"
 	"github.com/k8s-mooring/mooring/failover"
 	"github.com/k8s-mooring/mooring/fake"
-	"github.com/k8s-mooring/mooring/internal/harness"
 	"github.com/k8s-mooring/mooring/internal/keys"
 	"github.com/k8s-mooring/mooring/reconciler"
+	"github.com/k8s-mooring/mooring/test/harness"
 )
 
 // A released golden file never changes. A new format gets a new file, and a reader test of its own.
@@ -52,7 +52,7 @@ func produce(h *harness.H) (s stored) {
 	})
 	spec := harness.Spec("zones/a/disks/shared")
 	spec.AccessModes, spec.CSI.ControllerPublishSecretRef = []v1.PersistentVolumeAccessMode{v1.ReadWriteMany}, &v1.SecretReference{Namespace: "storage", Name: "array"}
-	_, err := h.CoreV1().Secrets("storage").Create(h.Ctx(), &v1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "array"}}, metav1.CreateOptions{})
+	_, err := h.CoreV1().Secrets("storage").Create(h.Ctx(), &v1.Secret{Name: "array"}, metav1.CreateOptions{})
 	h.Must(err)
 	h.AddPersistentVolume("shared", spec)
 	h.AddPod("reader", "n2", "shared")

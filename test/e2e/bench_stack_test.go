@@ -18,8 +18,8 @@ import (
 
 	"github.com/k8s-mooring/mooring/fake"
 	"github.com/k8s-mooring/mooring/internal/feed"
-	"github.com/k8s-mooring/mooring/internal/objects"
 	"github.com/k8s-mooring/mooring/test/e2e/lab"
+	"github.com/k8s-mooring/mooring/test/objects"
 )
 
 var attacherBinary = flag.String("attacher", "", "an external-attacher binary, for the benchmarks to compare with")

@@ -10,8 +10,8 @@ import (
 
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/fake"
-	"github.com/k8s-mooring/mooring/internal/objects"
 	"github.com/k8s-mooring/mooring/test/e2e/lab"
+	"github.com/k8s-mooring/mooring/test/objects"
 )
 
 // runStatefulSet has the real controller run db-0, which the fake's scheduler puts on n0.

@@ -18,8 +18,8 @@ import (
 	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 
 	"github.com/k8s-mooring/mooring/fake"
-	"github.com/k8s-mooring/mooring/internal/objects"
 	"github.com/k8s-mooring/mooring/test/e2e/lab"
+	"github.com/k8s-mooring/mooring/test/objects"
 )
 
 const (

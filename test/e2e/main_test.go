@@ -17,8 +17,8 @@ import (
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/k8s-mooring/mooring/fake"
-	"github.com/k8s-mooring/mooring/internal/harness"
 	"github.com/k8s-mooring/mooring/test/e2e/lab"
+	"github.com/k8s-mooring/mooring/test/harness"
 )
 
 var mooringBinary = flag.String("mooring", "", "the mooring binary; by default it is built")

@@ -14,9 +14,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/k8s-mooring/mooring/fake"
-	"github.com/k8s-mooring/mooring/internal/harness"
 	"github.com/k8s-mooring/mooring/internal/keys"
 	"github.com/k8s-mooring/mooring/test/e2e/lab"
+	"github.com/k8s-mooring/mooring/test/harness"
 )
 
 func (s *site) expectCalls(attaches, detaches int) {

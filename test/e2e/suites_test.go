@@ -13,9 +13,9 @@ import (
 
 	"github.com/k8s-mooring/mooring/drain"
 	"github.com/k8s-mooring/mooring/fake"
-	"github.com/k8s-mooring/mooring/internal/harness"
-	"github.com/k8s-mooring/mooring/internal/suites"
 	"github.com/k8s-mooring/mooring/reconciler"
+	"github.com/k8s-mooring/mooring/test/harness"
+	"github.com/k8s-mooring/mooring/test/suites"
 )
 
 func TestTheSuitesThatAlsoRunOnTheFake(t *testing.T) {

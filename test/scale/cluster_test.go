@@ -15,10 +15,10 @@ import (
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/actualstate"
 	"github.com/k8s-mooring/mooring/fake"
-	"github.com/k8s-mooring/mooring/internal/harness"
 	"github.com/k8s-mooring/mooring/internal/keys"
-	"github.com/k8s-mooring/mooring/internal/objects"
 	"github.com/k8s-mooring/mooring/reconciler"
+	"github.com/k8s-mooring/mooring/test/harness"
+	"github.com/k8s-mooring/mooring/test/objects"
 )
 
 // Kubernetes supports 5,000 nodes and 150,000 pods. Two pods in three have a disk here.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/k8s-mooring/mooring/drain"
 	"github.com/k8s-mooring/mooring/fake"
-	"github.com/k8s-mooring/mooring/internal/harness"
+	"github.com/k8s-mooring/mooring/test/harness"
 )
 
 func (w *world) drain(r *rand.Rand) {

@@ -18,8 +18,8 @@ func (w *world) stockCreates(r *rand.Rand) {
 	w.disturb(node)
 	w.requests = append(w.requests, recordName(handle, node))
 	_, _ = w.cluster.StorageV1().VolumeAttachments().Create(background, &storagev1.VolumeAttachment{
-		ObjectMeta: metav1.ObjectMeta{Name: recordName(handle, node)},
-		Spec:       storagev1.VolumeAttachmentSpec{Attacher: fake.Driver, NodeName: node, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &handle}},
+		Name: recordName(handle, node),
+		Spec: storagev1.VolumeAttachmentSpec{Attacher: fake.Driver, NodeName: node, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &handle}},
 	}, metav1.CreateOptions{})
 }
 

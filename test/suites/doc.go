@@ -2,7 +2,7 @@
 // on a real API server by test/e2e. So the fake cannot drift from the truth.
 package suites
 
-import "github.com/k8s-mooring/mooring/internal/harness"
+import "github.com/k8s-mooring/mooring/test/harness"
 
 // Case is one test. It must not depend on the length of a Lease, nor take long in real time.
 type Case struct {

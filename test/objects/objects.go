@@ -26,11 +26,11 @@ const (
 
 // Pod mounts each of the claims.
 func Pod(name, node string, claims ...string) *v1.Pod {
-	pod := &v1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: Namespace, Name: name, Labels: map[string]string{AppLabel: name}}}
+	pod := &v1.Pod{Namespace: Namespace, Name: name, Labels: map[string]string{AppLabel: name}}
 	app := v1.Container{Name: "app", Image: "example.invalid/app"}
 	for i, claim := range claims {
-		volume := v1.Volume{Name: fmt.Sprintf("data-%d", i)}
-		volume.PersistentVolumeClaim = &v1.PersistentVolumeClaimVolumeSource{ClaimName: claim}
+		volume := v1.Volume{Name: fmt.Sprintf("data-%d", i),
+			PersistentVolumeClaim: &v1.PersistentVolumeClaimVolumeSource{ClaimName: claim}}
 		pod.Spec.Volumes = append(pod.Spec.Volumes, volume)
 		app.VolumeMounts = append(app.VolumeMounts, v1.VolumeMount{Name: volume.Name, MountPath: "/" + volume.Name})
 	}
@@ -43,8 +43,8 @@ func Spec(driver, handle string, modes ...v1.PersistentVolumeAccessMode) v1.Pers
 	if len(modes) == 0 {
 		modes = []v1.PersistentVolumeAccessMode{v1.ReadWriteOnce}
 	}
-	spec := v1.PersistentVolumeSpec{AccessModes: modes}
-	spec.CSI = &v1.CSIPersistentVolumeSource{Driver: driver, VolumeHandle: handle}
+	spec := v1.PersistentVolumeSpec{AccessModes: modes,
+		CSI: &v1.CSIPersistentVolumeSource{Driver: driver, VolumeHandle: handle}}
 	return spec
 }
 
@@ -52,13 +52,13 @@ func Spec(driver, handle string, modes ...v1.PersistentVolumeAccessMode) v1.Pers
 func Bound(name string, spec v1.PersistentVolumeSpec) (*v1.PersistentVolume, *v1.PersistentVolumeClaim) {
 	spec.Capacity = v1.ResourceList{v1.ResourceStorage: resource.MustParse("1Gi")}
 	claim := &v1.PersistentVolumeClaim{
-		ObjectMeta: metav1.ObjectMeta{Namespace: Namespace, Name: name, UID: types.UID(name), Annotations: map[string]string{"pv.kubernetes.io/bind-completed": "yes"}},
-		Status:     v1.PersistentVolumeClaimStatus{Phase: v1.ClaimBound, AccessModes: spec.AccessModes, Capacity: spec.Capacity},
+		Namespace: Namespace, Name: name, UID: types.UID(name), Annotations: map[string]string{"pv.kubernetes.io/bind-completed": "yes"},
+		Status: v1.PersistentVolumeClaimStatus{Phase: v1.ClaimBound, AccessModes: spec.AccessModes, Capacity: spec.Capacity},
 	}
 	claim.Spec.VolumeName, claim.Spec.VolumeMode = name, spec.VolumeMode
 	claim.Spec.AccessModes, claim.Spec.Resources.Requests = spec.AccessModes, spec.Capacity
 	spec.ClaimRef = &v1.ObjectReference{Namespace: Namespace, Name: name, UID: claim.UID}
-	return &v1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: spec}, claim
+	return &v1.PersistentVolume{Name: name, Spec: spec}, claim
 }
 
 // CreateBound stores what Bound returns.
@@ -79,7 +79,7 @@ func CreateBound(ctx context.Context, client kubernetes.Interface, name string, 
 
 // Node is ready, and leaves attaching to a controller.
 func Node(name string) *v1.Node {
-	node := &v1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{keys.ManagedNode: "true"}}}
+	node := &v1.Node{Name: name, Annotations: map[string]string{keys.ManagedNode: "true"}}
 	node.Status.Conditions = []v1.NodeCondition{{Type: v1.NodeReady, Status: v1.ConditionTrue}}
 	node.Status.NodeInfo.BootID = "boot-" + name
 	return node
@@ -87,7 +87,7 @@ func Node(name string) *v1.Node {
 
 // CSINode registers one driver.
 func CSINode(name, driver, nodeID string) *storagev1.CSINode {
-	node := &storagev1.CSINode{ObjectMeta: metav1.ObjectMeta{Name: name}}
+	node := &storagev1.CSINode{Name: name}
 	node.Spec.Drivers = []storagev1.CSINodeDriver{{Name: driver, NodeID: nodeID}}
 	return node
 }
@@ -95,7 +95,7 @@ func CSINode(name, driver, nodeID string) *storagev1.CSINode {
 // Lease is a node's.
 func Lease(node string, renewed time.Time, duration time.Duration) *coordinationv1.Lease {
 	return &coordinationv1.Lease{
-		ObjectMeta: metav1.ObjectMeta{Namespace: v1.NamespaceNodeLease, Name: node},
+		Namespace: v1.NamespaceNodeLease, Name: node,
 		Spec: coordinationv1.LeaseSpec{
 			HolderIdentity: &node, LeaseDurationSeconds: new(int32(duration / time.Second)),
 			RenewTime: new(metav1.NewMicroTime(renewed.Truncate(time.Microsecond))),

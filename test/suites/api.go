@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/k8s-mooring/mooring/fake"
-	"github.com/k8s-mooring/mooring/internal/harness"
+	"github.com/k8s-mooring/mooring/test/harness"
 )
 
 // Pods on the node "away" have no kubelet to finish their deletion.
@@ -38,7 +38,7 @@ func expectError(h *harness.H, err error, is func(error) bool, what string) {
 }
 
 func evict(h *harness.H, pod string, options *metav1.DeleteOptions) error {
-	return h.CoreV1().Pods(fake.Namespace).EvictV1(h.Ctx(), &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: fake.Namespace, Name: pod}, DeleteOptions: options})
+	return h.CoreV1().Pods(fake.Namespace).EvictV1(h.Ctx(), &policyv1.Eviction{Namespace: fake.Namespace, Name: pod, DeleteOptions: options})
 }
 
 // API is the behaviour of the API server that Mooring relies on.
@@ -84,8 +84,8 @@ var API = []Case{
 		h.Must(patchRecord(h, `{"status":{"attached":true}}`))
 		h.Expect(h.Record("data", "n0").ResourceVersion == va.ResourceVersion, "a write that changes nothing to keep the version")
 		_, err := h.StorageV1().VolumeAttachments().UpdateStatus(h.Ctx(), &storagev1.VolumeAttachment{
-			ObjectMeta: metav1.ObjectMeta{Name: va.Name, UID: va.UID, ResourceVersion: va.ResourceVersion},
-			Status:     storagev1.VolumeAttachmentStatus{Attached: true},
+			Name: va.Name, UID: va.UID, ResourceVersion: va.ResourceVersion,
+			Status: storagev1.VolumeAttachmentStatus{Attached: true},
 		}, metav1.UpdateOptions{})
 		h.Must(err)
 		va = h.Record("data", "n0")

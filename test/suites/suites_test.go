@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/k8s-mooring/mooring/fake"
-	"github.com/k8s-mooring/mooring/internal/harness"
+	"github.com/k8s-mooring/mooring/test/harness"
 )
 
 // A bubble also fails if any goroutine outlives the test, so these show that none outlives Start.

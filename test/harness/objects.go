@@ -17,9 +17,9 @@ import (
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/fake"
 	"github.com/k8s-mooring/mooring/internal/keys"
-	"github.com/k8s-mooring/mooring/internal/objects"
 	"github.com/k8s-mooring/mooring/internal/patch"
 	"github.com/k8s-mooring/mooring/reconciler"
+	"github.com/k8s-mooring/mooring/test/objects"
 )
 
 func found[T any](h *H, object *T, err error) *T {
@@ -68,8 +68,8 @@ func (h *H) Records() []storagev1.VolumeAttachment {
 // Request is a VolumeAttachment as the stock controller creates it, for a PV named like its handle.
 func Request(handle, node string) *storagev1.VolumeAttachment {
 	return &storagev1.VolumeAttachment{
-		ObjectMeta: metav1.ObjectMeta{Name: RecordName(handle, node)},
-		Spec:       storagev1.VolumeAttachmentSpec{Attacher: fake.Driver, NodeName: node, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &handle}},
+		Name: RecordName(handle, node),
+		Spec: storagev1.VolumeAttachmentSpec{Attacher: fake.Driver, NodeName: node, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &handle}},
 	}
 }
 
