@@ -3,6 +3,7 @@ package mooring
 import (
 	"context"
 	"errors"
+	"net"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -32,8 +33,8 @@ type Backend interface {
 	DetachFences(v Volume) bool
 }
 
-// Lister is a Backend that can say where its volumes are. It enables the drift
-// check, and frees a volume that a lost machine no longer has.
+// Lister is a Backend that can say where its volumes are. It enables the drift check, and
+// frees a volume that a lost machine no longer has. A listing that is wrong blocks nothing.
 type Lister interface {
 	// ListAttachments maps each volume handle to the node IDs that it is attached to.
 	// An entry with no IDs says that the volume is attached nowhere. A handle that
@@ -54,8 +55,8 @@ const (
 // Off reports whether a machine in this state cannot write.
 func (s MachineState) Off() bool { return s == MachineStopped || s == MachineGone }
 
-// MachineChecker is a Backend that knows whether a machine runs. It is asked only
-// about nodes that are not Live.
+// MachineChecker is a Backend that knows whether a machine runs. It is asked once
+// in each boot of a machine that holds a volume, and then only while its Lease is overdue.
 type MachineChecker interface {
 	// MachineState returns MachineStopped or MachineGone only if the machine has lost
 	// its memory; one that is stopping or suspended is running.
@@ -71,10 +72,27 @@ type Translator interface {
 	TranslatePodVolume(volume *v1.Volume, namespace string) *v1.PersistentVolume
 }
 
-// ErrNodeFull says, wrapped in Attach's error, that the machine has no free slot.
-// The VolumeAttachment gets error code 8, and the call is retried as soon as a
-// volume leaves that node.
-var ErrNodeFull = errors.New("the node has no free attachment slot")
+// Passive is a Backend that may have nothing to do, such as a CSI driver with no publish call.
+type Passive interface {
+	// IsPassive reports whether Attach and Detach do nothing. Then no [AnnotationDetachFences] can make a detach fence.
+	IsPassive() bool
+}
+
+// A Backend wraps these in the error of a call, to say more than that it failed.
+var (
+	// ErrNodeFull says that the machine has no free slot, or that a quota is spent. The
+	// VolumeAttachment gets error code 8, and the machine's waiting volumes take turns.
+	ErrNodeFull = errors.New("the node has no free attachment slot")
+	// ErrMachineBusy says that the call was refused because of others in flight. The
+	// Controller learns how many calls a machine takes, and retries as soon as one ends.
+	ErrMachineBusy = errors.New("the machine is busy with another operation")
+	// ErrMachineUnknown says that the backend knows no machine by that node ID. A volume
+	// that was never attached there is then released, although its Detach fails.
+	ErrMachineUnknown = errors.New("the backend does not know the machine")
+)
+
+// DialFunc opens a connection, as net.Dialer's DialContext does. Early detection probes kubelets with one.
+type DialFunc func(ctx context.Context, network, address string) (net.Conn, error)
 
 // RetryAfterError is a failure that should not be retried before Delay has passed.
 type RetryAfterError struct {

@@ -2,10 +2,8 @@ package mooring
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"time"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -14,41 +12,21 @@ import (
 	"k8s.io/client-go/util/retry"
 
 	"github.com/k8s-mooring/mooring/internal/apierr"
-	"github.com/k8s-mooring/mooring/internal/keys"
 	"github.com/k8s-mooring/mooring/internal/nodes"
 	"github.com/k8s-mooring/mooring/internal/patch"
+	"github.com/k8s-mooring/mooring/internal/record"
 )
 
 // ErrOtherMachine is [MarkDown]'s error when the Node has been replaced or has
 // rebooted since the caller read it.
 var ErrOtherMachine = errors.New("the node has been replaced or has rebooted")
 
-// downMark holds the node's own last timestamps, so no two clocks are ever compared.
-type downMark struct {
-	Version   int       `json:"v"`
-	NodeUID   types.UID `json:"nodeUID"`
-	BootID    string    `json:"bootID"`
-	Renewal   time.Time `json:"leaseRenewTime"`
-	Heartbeat time.Time `json:"lastHeartbeatTime"`
-}
-
-func downMarkOf(node *v1.Node) (downMark, bool) {
-	text, marked := node.Annotations[keys.Down]
-	if !marked {
-		return downMark{}, false
-	}
-	var mark downMark
-	ok := json.Unmarshal([]byte(text), &mark) == nil && mark.Version == 1 &&
-		mark.NodeUID == node.UID && mark.BootID == node.Status.NodeInfo.BootID
-	return mark, ok
-}
-
 // MarkDown records that the caller has powered off the machine behind node, which
 // it read before doing so. Volumes that no pod wants there are then detached at
 // once, by any Controller in any process, even while the Node still says Ready.
 //
 // Call it only after the provider confirms that the machine is off: a wrong mark
-// can give two writers. A new boot ID, or a later Lease renewal or heartbeat, voids
+// can give two writers. A new boot ID, or another Lease renewal or heartbeat, voids
 // the mark. The caller needs get and patch on nodes, and get on their Leases.
 func MarkDown(ctx context.Context, client kubernetes.Interface, node *v1.Node) error {
 	if client == nil || node == nil {
@@ -69,8 +47,8 @@ func writeDownMark(ctx context.Context, client kubernetes.Interface, meant *v1.N
 	if node.UID != meant.UID || node.Status.NodeInfo.BootID != meant.Status.NodeInfo.BootID {
 		return ErrOtherMachine
 	}
-	mark := downMark{
-		Version: 1, NodeUID: node.UID, BootID: node.Status.NodeInfo.BootID,
+	mark := record.DownMark{
+		Version: record.NoteVersion, NodeUID: node.UID, BootID: node.Status.NodeInfo.BootID,
 		Heartbeat: nodes.Ready(node).LastHeartbeatTime.UTC(),
 	}
 	lease, err := client.CoordinationV1().Leases(v1.NamespaceNodeLease).Get(ctx, node.Name, metav1.GetOptions{})
@@ -82,7 +60,7 @@ func writeDownMark(ctx context.Context, client kubernetes.Interface, meant *v1.N
 	}
 	change := patch.Merge{Metadata: patch.Metadata{
 		ResourceVersion: node.ResourceVersion,
-		Annotations:     map[string]*string{keys.Down: new(string(patch.JSON(mark)))},
+		Annotations:     map[string]*string{record.KeyDown: new(record.Format(mark))},
 	}}
 	_, err = client.CoreV1().Nodes().Patch(ctx, node.Name, types.MergePatchType, patch.JSON(change), metav1.PatchOptions{})
 	return err

@@ -13,7 +13,7 @@ import (
 
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/fake"
-	"github.com/k8s-mooring/mooring/internal/keys"
+	"github.com/k8s-mooring/mooring/internal/record"
 	"github.com/k8s-mooring/mooring/test/harness"
 	"github.com/k8s-mooring/mooring/test/objects"
 )
@@ -38,9 +38,9 @@ func TestNamesAreThoseThatKubernetesAndExternalAttacherUse(t *testing.T) {
 	for got, want := range map[string]string{
 		mooring.AttachmentName("ebs.csi.aws.com", "vol-0123", "node-1"): "csi-07ecfc852da5dfbbd7b01cdb93df1864837f37ce73ed4e3cb83ccc4a0168a004",
 		string(mooring.UniqueName("d.example", "a/b")):                  "kubernetes.io/csi/d.example^a/b",
-		keys.Finalizer("ebs.csi.aws.com"):                               "external-attacher/ebs-csi-aws-com",
-		keys.Finalizer("odd."):                                          "external-attacher/odd-X",
-		keys.LeaderLease("ebs.csi.aws.com"):                             "external-attacher-leader-ebs-csi-aws-com",
+		record.Finalizer("ebs.csi.aws.com"):                             "external-attacher/ebs-csi-aws-com",
+		record.Finalizer("odd."):                                        "external-attacher/odd-X",
+		record.LeaderLease("ebs.csi.aws.com"):                           "external-attacher-leader-ebs-csi-aws-com",
 	} {
 		if got != want {
 			t.Errorf("got %s, want %s", got, want)
@@ -126,7 +126,7 @@ func FuzzADamagedMarkIsNoMark(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, mark string) {
 		node := objects.Node("n0")
-		node.UID, node.Annotations[keys.Down] = "u-7f3a", mark
+		node.UID, node.Annotations[record.KeyDown] = "u-7f3a", mark
 		// Only text that names this Node and this boot can be a mark. JSON can spell them with escapes.
 		if names := strings.Contains(mark, "u-7f3a") && strings.Contains(mark, "boot-n0"); mooring.HealthOf(node).MarkedDown && !names && !strings.Contains(mark, `\u`) {
 			t.Errorf("%q counts as a mark", mark)

@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+
+	"github.com/k8s-mooring/mooring/internal/record"
 )
 
 // An operator sets AnnotationOverride on one VolumeAttachment to end a wait that
@@ -17,6 +19,14 @@ const (
 	// OverrideDetached says that the volume is off the machine, so no detach is needed.
 	OverrideDetached = "detached"
 )
+
+// AnnotationDetachFences, with the value "true" or "false" on a StorageClass or else on the CSIDriver,
+// answers [Backend.DetachFences] for the volumes that it describes. Any other value counts as false.
+const AnnotationDetachFences = "k8s-mooring.github.io/detach-fences"
+
+// LeaderLease names the Lease by which external-attacher elects its leader. A program that
+// replaces it must elect by the same one, in the same namespace, or a rollout runs both.
+func LeaderLease(driver string) string { return record.LeaderLease(driver) }
 
 const uniqueNamePrefix = "kubernetes.io/csi/"
 

@@ -80,7 +80,7 @@ type Machine struct {
 //
 // Attach gets every field. Detach must work after the PV, the Node and the
 // CSINode are gone, so it can count only on Volume.Driver, Volume.Handle,
-// Machine, Secrets and Force. Machine is the one that the volume was attached
+// Machine, Secrets, Force and Proof. Machine is the one that the volume was attached
 // to, even if another now has its name.
 type Attachment struct {
 	Volume  Volume
@@ -89,6 +89,8 @@ type Attachment struct {
 	Secrets Secrets
 	// Force is set on a Detach when the node may still have the volume mounted.
 	Force bool
+	// Proof is the ground for Force.
+	Proof Proof
 }
 
 // Secrets holds credentials. It hides its values when printed, logged or marshalled.

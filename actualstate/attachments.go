@@ -1,8 +1,10 @@
 package actualstate
 
 import (
+	"iter"
 	"slices"
 	"strings"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -11,14 +13,19 @@ import (
 )
 
 // SetVolumeAttachment adds or updates a VolumeAttachment. Another driver's is ignored.
-func (c *Cache) SetVolumeAttachment(va *storagev1.VolumeAttachment) []mooring.Placement {
+func (c *Cache) SetVolumeAttachment(va *storagev1.VolumeAttachment, now time.Time) []mooring.Placement {
 	if !c.Concerns(va) {
 		return c.DeleteVolumeAttachment(va.Name)
 	}
 	r, earlier := c.digest(va), c.records[va.Name]
 	c.identify(r, earlier)
 	c.shareStrings(r)
-	return c.swap(earlier, r)
+	c.machines.Mention(r.Node, now)
+	changed := c.swap(earlier, r)
+	if r.Deleting && (earlier == nil || !earlier.Deleting) && !r.Saved.Owned {
+		c.attachments[r.Placement].Withdrawn = now
+	}
+	return changed
 }
 
 // shareStrings points a new record at equal strings that are already held, and lets its own copies go.
@@ -28,13 +35,14 @@ func (c *Cache) shareStrings(r *Record) {
 			*own = held
 		}
 	}
-	node := c.Node(r.Node)
+	node := c.machines.Present(r.Node)
 	share(&r.Handle, c.handles[r.PersistentVolume])
 	share(&r.Saved.Handle, r.Handle)
-	share(&r.AnnotatedNodeID, node.nodeID)
+	share(&r.AnnotatedNodeID, node.NodeID)
 	share(&r.Saved.NodeID, r.AnnotatedNodeID)
-	share((*string)(&r.Saved.NodeUID), string(node.Health.UID))
-	share(&r.Saved.BootID, node.Health.BootID)
+	share((*string)(&r.Saved.NodeUID), string(node.NodeUID))
+	share(&r.Saved.BootID, node.BootID)
+	share(&r.Saved.SystemUUID, node.SystemUUID)
 	share(&r.Saved.ProviderID, node.ProviderID)
 }
 
@@ -52,8 +60,8 @@ func (c *Cache) SetPersistentVolume(pv *v1.PersistentVolume) []mooring.Placement
 	}
 	c.handles[pv.Name] = volume.Handle
 	var changed []mooring.Placement
-	for _, name := range slices.Collect(c.recordsByVolume.Values(pv.Name)) {
-		if earlier := c.unidentified[name]; earlier != nil {
+	for _, earlier := range slices.Collect(c.recordsByVolume.Values(pv.Name)) {
+		if earlier.Kind == Unidentified {
 			r := *earlier
 			c.identify(&r, nil)
 			changed = append(changed, c.swap(earlier, &r)...)
@@ -102,7 +110,10 @@ func (c *Cache) swap(old, next *Record) (changed []mooring.Placement) {
 func (c *Cache) unfile(old, next *Record) {
 	delete(c.records, old.Name)
 	delete(c.unidentified, old.Name)
-	c.recordsByVolume.Remove(old.PersistentVolume, old.Name)
+	c.recordsByVolume.Remove(old.PersistentVolume, old)
+	if old.PersistentVolume == "" || c.recordsByVolume.Len(old.PersistentVolume) == 0 {
+		c.volumesByHandle.Remove(old.Handle, sourceOf(old))
+	}
 	c.counts[old.Phase()]--
 	c.touch(old.Handle)
 
@@ -112,18 +123,18 @@ func (c *Cache) unfile(old, next *Record) {
 		return
 	}
 	a.Main = nil
-	if old.Kind == Main && old.Mountable() && !next.Claimed() && a.released != old.UID && a.Holder() == nil {
-		if node := c.Node(old.Node); node.Exists && !node.Health.Suspect() && node.InUse(old.Handle) {
-			lost := *old
-			lost.Kind, lost.Deleting, lost.Attached, lost.Saved.WasAttached = Lost, false, false, true
-			a.Others, c.lost[old.Placement] = append(slices.Clone(a.Others), &lost), struct{}{}
-		}
+	removedByHand := old.Kind == Main && old.Mountable() && !next.Claimed() && a.released != old.UID && a.Holder() == nil
+	if removedByHand && c.machines.Judge(old.Node).State.MayBeLive() && c.Node(old.Node).InUse(old.Handle) {
+		lost := *old
+		lost.Kind, lost.Deleting, lost.Attached, lost.Saved.WasAttached = Lost, false, false, true
+		a.Others, c.lost[old.Placement] = append(slices.Clone(a.Others), &lost), struct{}{}
 	}
 }
 
 func (c *Cache) file(r, old *Record) {
 	c.records[r.Name] = r
-	c.recordsByVolume.Add(r.PersistentVolume, r.Name)
+	c.recordsByVolume.Add(r.PersistentVolume, r)
+	c.volumesByHandle.Add(r.Handle, sourceOf(r))
 	c.counts[r.Phase()]++
 	c.touch(r.Handle)
 	if r.Kind == Unidentified {
@@ -141,14 +152,43 @@ func (c *Cache) file(r, old *Record) {
 		return
 	}
 	a.Main = r
-	if old == nil || old.UID != r.UID || r.Attached && !old.Attached {
-		a.Listing, a.Timers = Consistent, Timers{}
+	switch {
+	case old == nil || old.UID != r.UID || !old.Claimed():
+		a.listing, a.calls = sightings{since: c.listings.begun, settled: c.listings.begun}, calls{}
+	case r.Attached != old.Attached || r.Deleting != old.Deleting: // another leader may have made a call
+		a.listing.restart(c.listings.begun)
 	}
 	if r.Claimed() {
 		c.explainStray(r)
 	}
 	if r.Mountable() && len(a.Others) > 0 {
 		c.dropLost(r.Placement)
+	}
+}
+
+// source is what a record describes its volume by: a PV, or else a spec of its own.
+type source struct{ volume, inlineIn string }
+
+func sourceOf(r *Record) source {
+	if r.PersistentVolume == "" {
+		return source{inlineIn: r.Name}
+	}
+	return source{volume: r.PersistentVolume}
+}
+
+// Sources yields one record for each PV, or inline spec, by which the volume's records describe it.
+func (c *Cache) Sources(handle string) iter.Seq[*Record] {
+	return func(yield func(*Record) bool) {
+		for s := range c.volumesByHandle.Values(handle) {
+			r := c.records[s.inlineIn]
+			if r == nil {
+				r, _ = c.recordsByVolume.First(s.volume)
+			}
+			// A PV can be made anew for another handle while records of the old one remain.
+			if r != nil && r.Handle == handle && !yield(r) {
+				return
+			}
+		}
 	}
 }
 
@@ -165,5 +205,8 @@ func (c *Cache) dropIfEmpty(p mooring.Placement) {
 		delete(c.attachments, p)
 		c.nodesByHandle.Remove(p.Handle, p.Node)
 		c.handlesByNode.Remove(p.Node, p.Handle)
+		if c.nodesByHandle.Len(p.Handle) == 0 {
+			c.volumesByHandle.Clear(p.Handle)
+		}
 	}
 }

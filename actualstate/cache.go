@@ -1,9 +1,10 @@
 // Package actualstate knows where each volume of one driver is or may be, and what
 // each node last reported.
 //
-// A [Cache] takes VolumeAttachments, PVs, Nodes and CSINodes in any order, and each
-// change returns the placements that it may have affected. It does no I/O and has no
-// clock. It is not safe for concurrent use, and what it returns is to be read only.
+// Only observations change a [Cache]: VolumeAttachments, PVs, Nodes, CSINodes and Leases in any
+// order, the results of backend calls, and the passing of time. Each returns what it may have
+// affected. It does no I/O and has no clock. It is not safe for concurrent use, and what it
+// returns is to be read only.
 package actualstate
 
 import (
@@ -14,7 +15,8 @@ import (
 
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/internal/index"
-	"github.com/k8s-mooring/mooring/internal/keys"
+	"github.com/k8s-mooring/mooring/internal/machine"
+	"github.com/k8s-mooring/mooring/internal/record"
 )
 
 // Cache is the actual state of one driver's volumes.
@@ -22,6 +24,7 @@ type Cache struct {
 	driver        string
 	finalizer     string
 	deadMountsKey string
+	verdictKey    string
 	translator    mooring.Translator
 
 	records     map[string]*Record // by VolumeAttachment name
@@ -29,23 +32,23 @@ type Cache struct {
 	nodes       map[string]*Node
 	handles     map[string]string // by PV name
 	counts      map[Phase]int
-	revision    Revision
+	machines    *machine.Tracker
 
-	recordsByVolume index.Index[string, string]
+	recordsByVolume index.Index[string, *Record]
+	volumesByHandle index.Index[string, source]
 	nodesByHandle   index.Index[string, string]
 	handlesByNode   index.Index[string, string]
 	unidentified    map[string]*Record
 	lost            map[mooring.Placement]struct{}
 
-	strays  map[string][]string // handle to node IDs that no record explains
-	touched map[string]struct{} // handles that changed during a listing; nil outside one
+	listings listings
 }
 
 // New returns an empty Cache. The translator is for migrated in-tree volumes, and may be nil.
 func New(driver string, translator mooring.Translator) *Cache {
 	return &Cache{
 		driver: driver, translator: translator,
-		finalizer: keys.Finalizer(driver), deadMountsKey: keys.DeadMounts(driver),
+		finalizer: record.Finalizer(driver), deadMountsKey: record.KeyDeadMounts(driver), verdictKey: record.KeyVerdict(driver),
 		records:      map[string]*Record{},
 		attachments:  map[mooring.Placement]*Attachment{},
 		nodes:        map[string]*Node{},
@@ -53,7 +56,7 @@ func New(driver string, translator mooring.Translator) *Cache {
 		counts:       map[Phase]int{},
 		unidentified: map[string]*Record{},
 		lost:         map[mooring.Placement]struct{}{},
-		strays:       map[string][]string{},
+		machines:     machine.NewTracker(),
 	}
 }
 
@@ -63,20 +66,12 @@ type Attachment struct {
 	Main *Record
 	// Others are the rare records of every other [Kind].
 	Others []*Record
-	// Listing is what the backend last said, unless a call has been made since.
-	Listing Listing
-	Timers  Timers
+	// Withdrawn is when someone else's request was last seen to be deleted, or zero.
+	Withdrawn time.Time
 
-	absences uint8
+	listing  sightings
+	calls    calls
 	released types.UID
-}
-
-// Timers are the moments from which a decision counts. Zero means not running.
-type Timers struct {
-	// Stranded is since when the volume has been unwanted on a node that is not Live.
-	Stranded time.Time
-	// Deserted is since when a vanished machine has had no pod for it, or no name.
-	Deserted time.Time
 }
 
 // Holder returns the record that says that the volume may be on the node, or nil if it is not.
@@ -109,6 +104,9 @@ func (c *Cache) Names(persistentVolume string) bool {
 // Nodes yields the nodes on which the volume has a record.
 func (c *Cache) Nodes(handle string) iter.Seq[string] { return c.nodesByHandle.Values(handle) }
 
+// Holds reports whether any volume has a record on the node.
+func (c *Cache) Holds(node string) bool { return c.handlesByNode.Len(node) > 0 }
+
 // On returns the placements that have a record on a node.
 func (c *Cache) On(node string) []mooring.Placement {
 	placements := make([]mooring.Placement, 0, c.handlesByNode.Len(node))
@@ -131,13 +129,6 @@ func (c *Cache) Placements() iter.Seq[mooring.Placement] {
 
 // Count is the number of VolumeAttachments in a phase.
 func (c *Cache) Count(phase Phase) int { return c.counts[phase] }
-
-// SetTimers stores the timers that a decision returned.
-func (c *Cache) SetTimers(p mooring.Placement, timers Timers) {
-	if a := c.attachments[p]; a != nil {
-		a.Timers = timers
-	}
-}
 
 // Release says that the placement's main record is about to be removed because the
 // volume is detached. A record that vanishes otherwise, under a mount, is kept as [Lost].

@@ -15,7 +15,7 @@ import (
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/actualstate"
 	"github.com/k8s-mooring/mooring/fake"
-	"github.com/k8s-mooring/mooring/internal/keys"
+	"github.com/k8s-mooring/mooring/internal/record"
 	"github.com/k8s-mooring/mooring/test/harness"
 	"github.com/k8s-mooring/mooring/test/objects"
 )
@@ -28,7 +28,7 @@ var (
 
 func attached() *storagev1.VolumeAttachment {
 	va := harness.Request("data", "n0")
-	va.UID, va.Annotations, va.Finalizers, va.Status.Attached = "first", saved.Annotations(), []string{keys.Finalizer(fake.Driver)}, true
+	va.UID, va.Annotations, va.Finalizers, va.Status.Attached = "first", saved.Annotations(), []string{record.Finalizer(fake.Driver)}, true
 	return va
 }
 
@@ -170,7 +170,7 @@ func TestADeadMountLastsUntilItIsUnmountedOrTheMachineReboots(t *testing.T) {
 		n.CreationTimestamp = metav1.NewTime(now)
 		cache.SetNode(n, now)
 		cache.AddDeadMount(here, saved)
-		n.Annotations[keys.DeadMounts(fake.Driver)], _ = cache.Node("n0").DeadMountAnnotation(now)
+		n.Annotations[record.KeyDeadMounts(fake.Driver)], _ = cache.Node("n0").DeadMountAnnotation(now)
 		cache = actualstate.New(fake.Driver, nil)
 		cache.SetNode(n, now)
 		expect(t, cache.Node("n0").DeadMount("data", later), "it to outlast a restart")
@@ -195,7 +195,7 @@ func TestADeadMountAwaitsANodeThatRegistersAgain(t *testing.T) {
 	again.UID, again.CreationTimestamp = "again", metav1.NewTime(now)
 	cache.SetNode(again, now)
 	expect(t, cache.Node("n0").DeadMount("data", now), "it to count before the kubelet's first report")
-	again.Annotations[keys.DeadMounts(fake.Driver)], _ = cache.Node("n0").DeadMountAnnotation(now)
+	again.Annotations[record.KeyDeadMounts(fake.Driver)], _ = cache.Node("n0").DeadMountAnnotation(now)
 	cache = actualstate.New(fake.Driver, nil)
 	cache.SetNode(again, now)
 	expect(t, cache.Node("n0").DeadMount("data", now), "the next leader to think so too")

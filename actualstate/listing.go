@@ -1,150 +1,192 @@
 package actualstate
 
 import (
-	"maps"
+	"math"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/k8s-mooring/mooring"
 )
 
-// Listing is how the backend's list of attachments compares with a record.
-type Listing uint8
+// Real drivers list nothing, too much, an empty ID, another spelling, or an old state.
+// So a listing is believed about an absence only once it has shown that it can see.
 
-// The results of the comparison.
+// Absence is how far the backend's listings can be believed that a volume has left a machine.
+type Absence string
+
+// The degrees of absence. Neither of the last two holds for a multi-node volume.
 const (
-	// Consistent means that no listing speaks against the record.
-	Consistent Listing = iota
-	// Doubtful means that two listings in a row have left the volume out.
-	Doubtful
-	// Missing means that the listing shows the volume, and not on this machine.
-	Missing
+	// NotAbsent means that no listing credibly speaks against the record.
+	NotAbsent Absence = "NotAbsent"
+	// AbsentIfUnmounted rests on a listing that has shown other volumes. That is enough only where this one cannot be mounted.
+	AbsentIfUnmounted Absence = "AbsentIfUnmounted"
+	// Absent rests on a listing that has shown this very volume where it was.
+	Absent Absence = "Absent"
 )
 
-// Pages are no snapshot, so a volume must be left out twice running to be doubted.
-const absencesToDoubt = 2
+const (
+	// Pages are no snapshot, so one listing proves nothing.
+	listingsToAgree = 2
+	// listingLag is how long after an Attach a listing that has never shown it may only be behind.
+	listingLag = 30 * time.Second
+	// callInFlight is a number that no listing reaches.
+	callInFlight = math.MaxUint32
+)
 
-// BeginListing must precede each call of a [mooring.Lister] whose result goes to
-// EndListing. Volumes that change in between are left for the next one.
-func (c *Cache) BeginListing() { c.touched = map[string]struct{}{} }
+// listings is what concerns all volumes. Listings are numbered from 1 as they begin.
+type listings struct {
+	begun uint32
+	began time.Time
+	// sighted is the last that showed any volume where it was confirmed, and blind the last that missed a repeated Attach.
+	sighted, blind uint32
+	touched        map[string]struct{} // handles that changed during a listing; nil outside one
+	strays         map[string][]string // handle to node IDs that no record explains
+}
 
-// Touch says that an Attach for the placement is about to start, or has ended.
-// That outdates what any listing said of it.
-func (c *Cache) Touch(p mooring.Placement) {
-	c.touch(p.Handle)
-	if a := c.attachments[p]; a != nil {
-		a.Listing = Consistent
+// sightings is what the listings have shown of one record.
+type sightings struct {
+	// Only a listing with a higher number began while the record existed, or after its last call had ended.
+	since, settled uint32
+	// absences counts the listings running that had the volume and not the machine. misses also counts those without the volume.
+	absences, misses uint8
+	// sighted is true if one showed the volume on the machine of a confirmed record, and here if that was this one.
+	sighted, here bool
+	// repeated is true from a repeated Attach that succeeded to the next listing. blind is true if that missed it.
+	repeated, blind bool
+	// unlisted asks for a repeated Attach. The next may be asked for at retryAt.
+	unlisted bool
+	retries  uint8
+	retryAt  time.Time
+	// attachedAt is when an Attach that may have taken effect last ended.
+	attachedAt time.Time
+}
+
+func (s *sightings) restart(settled uint32) {
+	s.settled, s.absences, s.unlisted = settled, 0, false
+}
+
+func (s *sightings) attached(repeated, refused bool, now time.Time) {
+	if s.repeated = repeated; !refused {
+		s.attachedAt = now
 	}
+}
+
+// Absence returns what the listings prove about a placement.
+func (c *Cache) Absence(p mooring.Placement) Absence {
+	a := c.attachments[p]
+	switch {
+	case a == nil || a.listing.absences < listingsToAgree || a.listing.blind:
+		return NotAbsent
+	case a.listing.sighted:
+		return Absent
+	case c.listings.sighted > max(a.listing.since, c.listings.blind):
+		return AbsentIfUnmounted
+	default:
+		return NotAbsent
+	}
+}
+
+// Unlisted reports whether the listing does not show the attachment, and it is time to attach again in case that is true.
+func (a *Attachment) Unlisted() bool { return a != nil && a.listing.unlisted }
+
+// BeginListing must precede each call of a [mooring.Lister] whose result goes to EndListing.
+func (c *Cache) BeginListing(now time.Time) {
+	c.listings.begun++
+	c.listings.began, c.listings.touched = now, map[string]struct{}{}
 }
 
 func (c *Cache) touch(handle string) {
-	if c.touched != nil {
-		c.touched[handle] = struct{}{}
+	if c.listings.touched != nil {
+		c.listings.touched[handle] = struct{}{}
 	}
 }
 
-// EndListing compares a listing with the records; nil means that the listing failed.
-// It returns the placements whose [Listing] changed, and the handles whose [Cache.Strays] did.
-func (c *Cache) EndListing(listed map[string][]string) (changed []mooring.Placement, strayed []string) {
-	touched := c.touched
-	c.touched = nil
-	if listed == nil || touched == nil {
+// EndListing compares a listing with the records; nil means that it failed. The interval is that
+// between listings. It returns the placements that it bears on, and the handles that have new [Cache.Strays].
+func (c *Cache) EndListing(listed map[string][]string, interval time.Duration) (changed []mooring.Placement, strayed []string) {
+	defer func() { c.listings.touched = nil }()
+	if listed == nil || c.listings.touched == nil {
 		return nil, nil
 	}
-	strays := c.findStrays(listed)
-	for handle := range touched {
-		if delete(strays, handle); c.strays[handle] != nil {
-			strays[handle] = c.strays[handle]
-		}
-	}
-	for handle := range joinKeys(strays, c.strays) {
-		if !slices.Equal(strays[handle], c.strays[handle]) {
-			strayed = append(strayed, handle)
-		}
-	}
-	c.strays = strays
-
-	known := sync.OnceValue(c.knownMachines)
-	isUnknown := func(id string) bool { return !known()[id] }
-	for p, a := range c.attachments {
-		if _, moved := touched[p.Handle]; moved || !a.Main.Claimed() || a.Main.Kind != Main || a.Main.Saved.NodeID == "" {
-			continue
-		}
-		machines, shown := listed[p.Handle]
-		if verdict := a.compare(machines, shown, slices.ContainsFunc(strays[p.Handle], isUnknown)); verdict != a.Listing {
-			a.Listing = verdict
-			changed = append(changed, p)
-		}
-	}
-	return changed, strayed
-}
-
-func (a *Attachment) compare(machines []string, shown, onUnknownMachine bool) Listing {
-	if !shown {
-		// Doubting only once spares a driver that never lists some of its volumes.
-		if a.absences = min(a.absences+1, absencesToDoubt+1); a.absences == absencesToDoubt {
-			return Doubtful
-		}
-		return a.Listing
-	}
-	a.absences = 0
-	// An ID that no node has may be this machine's, under another spelling.
-	if onUnknownMachine || slices.Contains(machines, a.Main.Saved.NodeID) {
-		return Consistent
-	}
-	return Missing
-}
-
-func (c *Cache) knownMachines() map[string]bool {
-	known := make(map[string]bool, len(c.nodes))
-	for _, n := range c.nodes {
-		known[n.nodeID] = true
-	}
-	return known
-}
-
-// findStrays looks only at volumes that the cluster knows: a backend may serve many clusters.
-func (c *Cache) findStrays(listed map[string][]string) map[string][]string {
-	strays := map[string][]string{}
-	recorded := map[string]bool{}
-	check := func(handle string) {
-		machines := listed[handle]
-		if len(machines) == 0 || strays[handle] != nil {
-			return
-		}
-		clear(recorded)
-		for node := range c.nodesByHandle.Values(handle) {
-			if holder := c.attachments[mooring.Placement{Handle: handle, Node: node}].Holder(); holder != nil {
-				recorded[holder.Saved.NodeID] = true
-			}
-		}
-		for _, id := range machines {
-			if !recorded[id] {
-				strays[handle] = append(strays[handle], id)
-			}
-		}
-		slices.Sort(strays[handle])
-	}
-	for _, handle := range c.handles {
-		check(handle)
-	}
+	nodesByID := sync.OnceValue(c.nodesByID)
 	for handle := range c.nodesByHandle.Keys() {
-		check(handle)
+		ids, shown := listed[handle]
+		sighted := c.isSighted(handle, ids)
+		for node := range c.nodesByHandle.Values(handle) {
+			p := mooring.Placement{Handle: handle, Node: node}
+			a := c.attachments[p]
+			if !c.canJudge(a) {
+				continue
+			}
+			s, disagreed := &a.listing, a.listing.misses > 0
+			if s.sighted = s.sighted || sighted; c.shows(a.Main, ids) {
+				*s = sightings{since: s.since, settled: s.settled, sighted: s.sighted, here: s.here || a.Main.Mountable(), attachedAt: s.attachedAt}
+			} else {
+				c.miss(a, shown && isClear(ids, nodesByID()), shown, interval)
+			}
+			if disagreed || s.misses > 0 {
+				changed = append(changed, p)
+			}
+		}
 	}
-	return strays
+	return c.findStrays(listed, nodesByID, changed)
 }
 
-func joinKeys(a, b map[string][]string) map[string][]string {
-	both := maps.Clone(a)
-	maps.Copy(both, b)
-	return both
+// canJudge is false for a record whose last call had not ended when the listing began.
+func (c *Cache) canJudge(a *Attachment) bool {
+	return a.Main.Claimed() && a.Main.Kind == Main && a.Main.Saved.NodeID != "" && c.listings.begun > a.listing.settled
 }
 
-// Strays returns the node IDs that the backend lists the volume on, with no record to explain it.
-func (c *Cache) Strays(handle string) []string { return c.strays[handle] }
-
-func (c *Cache) explainStray(r *Record) {
-	if i := slices.Index(c.strays[r.Handle], r.Saved.NodeID); i >= 0 {
-		c.strays[r.Handle] = slices.Delete(slices.Clone(c.strays[r.Handle]), i, i+1)
+// isSighted reports whether the listing shows the volume on the machine of a confirmed record.
+func (c *Cache) isSighted(handle string, ids []string) bool {
+	for node := range c.nodesByHandle.Values(handle) {
+		if a := c.attachments[mooring.Placement{Handle: handle, Node: node}]; c.canJudge(a) && a.Main.Attached && c.shows(a.Main, ids) {
+			c.listings.sighted = c.listings.begun
+			return true
+		}
 	}
+	return false
+}
+
+// shows reports whether any ID is, or may be, that of the record's machine.
+func (c *Cache) shows(r *Record, ids []string) bool {
+	return slices.ContainsFunc(ids, func(id string) bool {
+		return id != "" && (id == r.Saved.NodeID || id == r.Saved.FormerNodeID || id == c.machines.Present(r.Node).NodeID)
+	})
+}
+
+// isClear is false if the volume is listed on something that no node is called, which may be any machine under
+// another spelling. One driver adds an empty ID for each real one, so those count only if there is nothing else.
+func isClear(ids []string, nodesByID map[string]string) bool {
+	named := slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return id == "" })
+	return (len(named) > 0 || len(ids) == 0) && !slices.ContainsFunc(named, func(id string) bool { return nodesByID[id] == "" })
+}
+
+// miss takes in a listing that does not show the attachment.
+func (c *Cache) miss(a *Attachment, absent, shown bool, interval time.Duration) {
+	s, began := &a.listing, c.listings.began
+	if s.repeated {
+		s.repeated, s.blind, s.sighted, s.here, c.listings.blind = false, true, false, false, c.listings.begun
+	}
+	if absent && (s.here || began.Sub(s.attachedAt) >= listingLag) {
+		s.absences = min(s.absences+1, listingsToAgree)
+	} else {
+		s.absences = 0
+	}
+	s.misses = min(s.misses+1, listingsToAgree)
+	if a.Main.Attached && !s.unlisted && (shown || s.misses == listingsToAgree) && !began.Before(s.retryAt) {
+		// The gaps double from two intervals. Half of one is taken off, since listings are not quite that far apart.
+		s.unlisted, s.retries = true, min(s.retries+1, 20)
+		s.retryAt = began.Add(time.Duration(min(float64(interval)*(math.Exp2(float64(s.retries))-0.5), math.MaxInt64/2)))
+	}
+}
+
+func (c *Cache) nodesByID() map[string]string {
+	nodes := make(map[string]string, len(c.nodes))
+	for name := range c.machines.Names() {
+		nodes[c.machines.Last(name).NodeID] = name
+	}
+	delete(nodes, "")
+	return nodes
 }

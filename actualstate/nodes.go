@@ -1,17 +1,14 @@
 package actualstate
 
 import (
-	"iter"
-	"maps"
 	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/k8s-mooring/mooring"
-	"github.com/k8s-mooring/mooring/internal/nodes"
+	"github.com/k8s-mooring/mooring/internal/machine"
+	"github.com/k8s-mooring/mooring/internal/record"
 )
 
 const (
@@ -21,54 +18,40 @@ const (
 	memory = time.Hour
 )
 
-// Node is what is known under one node name.
+// Node is what the Node object of one name says about volumes.
 type Node struct {
-	// Exists is false if there is no Node object. Then only Former and Probe mean anything.
+	// Exists is false if there is no Node object.
 	Exists          bool
-	Health          mooring.NodeHealth
 	ResourceVersion string
-	ProviderID      string
-	Created         time.Time
+	// Created and Managed are those of the last Node object, even if it has been deleted.
+	// A managed one leaves attaching to a controller.
+	Created time.Time
+	Managed bool
 	// Settled is when a new Node object's volumesInUse can be taken to be complete.
 	Settled time.Time
-	// VolumesAttached has every driver's entries.
+	// VolumesAttached has every driver's entries, and Taints everyone's.
 	VolumesAttached []v1.AttachedVolume
-	// Former is the last Node object of this name to be deleted, or nil.
-	Former *Former
-	// Probe is the last reading of the Lease and the outage brake, or nil if there is none since the node changed.
-	Probe *Probe
+	Taints          []v1.Taint
+	// Verdict and DeadMounts are the driver's annotations, as stored.
+	Verdict, DeadMounts string
+	// ShuttingDown is true while the kubelet announces a graceful shutdown.
+	ShuttingDown bool
 
 	inUse, advertised []string // sorted handles
-	nodeID            string
-	nodeIDOwner       types.UID
-	probedLive        bool // lasts as long as Health does
-	off               []string
+	former            *formerUse
 	dead              map[string]deadMount
-	deadAnnotation    string
-	revision          Revision
 	forgetAt          time.Time
 }
 
-// Former is the last state of a deleted Node.
-type Former struct {
-	// Health has only the UID and the boot ID if the node may have been Live to the end.
-	Health mooring.NodeHealth
-
-	seen   bool
-	inUse  []string
-	nodeID string
+// formerUse is what the last Node of the name had in use when it was deleted.
+type formerUse struct {
+	inUse []string
+	// unknown is true if its last state was not seen.
+	unknown bool
+	created time.Time
 }
 
-// MayUse reports whether the deleted Node listed the volume in use, or its last list is unknown.
-func (f *Former) MayUse(handle string) bool { return f == nil || !f.seen || has(f.inUse, handle) }
-
-// ID is the driver's name for the machine, or "" until the driver registers on this Node object.
-func (n *Node) ID() string {
-	if !n.Exists || n.nodeIDOwner != "" && n.nodeIDOwner != n.Health.UID {
-		return ""
-	}
-	return n.nodeID
-}
+func (f *formerUse) mayHave(handle string) bool { return f == nil || f.unknown || has(f.inUse, handle) }
 
 // InUse reports whether volumesInUse lists the volume.
 func (n *Node) InUse(handle string) bool { return has(n.inUse, handle) }
@@ -91,9 +74,6 @@ func (c *Cache) Node(name string) *Node {
 	return noNode
 }
 
-// NodeNames yields every node name that anything is known of.
-func (c *Cache) NodeNames() iter.Seq[string] { return maps.Keys(c.nodes) }
-
 func (c *Cache) node(name string) *Node {
 	n := c.nodes[name]
 	if n == nil {
@@ -103,85 +83,89 @@ func (c *Cache) node(name string) *Node {
 	return n
 }
 
-// SetNode adds or updates a Node. If machineChanged, its health or identity did: then
-// the placements that are wanted there but have no record need deciding too.
-func (c *Cache) SetNode(object *v1.Node, now time.Time) (changed []mooring.Placement, machineChanged bool) {
+// SetNode adds or updates a Node. It returns the placements whose entries changed.
+// [Cache.Advance] says whether the machine did.
+func (c *Cache) SetNode(object *v1.Node, now time.Time) (changed []mooring.Placement) {
 	n := c.node(object.Name)
-	if n.Exists && n.Health.UID != object.UID {
-		n.retire(false)
+	if n.Exists && c.machines.Present(object.Name).NodeUID != object.UID {
+		c.DeleteNode(object.Name, nil, now)
 	}
-	health := mooring.HealthOf(object)
-	machineChanged = !n.Exists || health != n.Health
-	n.probedLive = n.probedLive && !machineChanged
+	c.machines.SetNode(object, now)
 	if !n.Exists {
-		n.Settled = object.CreationTimestamp.Add(settleTime)
-		if n.Former != nil {
-			n.Settled = now.Add(settleTime)
+		// The API server's clock is used only where we did not see the Node come, and never for longer than ours would be.
+		if n.Settled = now.Add(settleTime); n.former == nil && object.CreationTimestamp.Time.Before(now) {
+			n.Settled = object.CreationTimestamp.Add(settleTime)
 		}
 	}
 	inUse := handlesOf(c.driver, object.Status.VolumesInUse, func(name v1.UniqueVolumeName) v1.UniqueVolumeName { return name })
 	advertised := handlesOf(c.driver, object.Status.VolumesAttached, func(v v1.AttachedVolume) v1.UniqueVolumeName { return v.Name })
 	differing := append(difference(n.inUse, inUse), difference(n.advertised, advertised)...)
 
-	n.Exists, n.Health, n.inUse, n.advertised = true, health, inUse, advertised
-	n.ResourceVersion, n.ProviderID, n.Created = object.ResourceVersion, object.Spec.ProviderID, object.CreationTimestamp.Time
-	n.VolumesAttached = object.Status.VolumesAttached
-	differing = append(differing, n.readDeadMounts(object.Annotations[c.deadMountsKey], now)...)
-
-	if machineChanged {
-		changed = c.outdate(object.Name, n)
-	}
-	for _, handle := range differing {
+	n.Exists, n.inUse, n.advertised = true, inUse, advertised
+	n.ResourceVersion, n.Created = object.ResourceVersion, object.CreationTimestamp.Time
+	_, n.Managed = object.Annotations[record.KeyManagedNode]
+	n.VolumesAttached, n.Taints = object.Status.VolumesAttached, object.Spec.Taints
+	n.Verdict, n.DeadMounts, n.ShuttingDown = object.Annotations[c.verdictKey], object.Annotations[c.deadMountsKey], shuttingDown(object)
+	for _, handle := range append(differing, c.readDeadMounts(object.Name, record.Parse[record.DeadMounts](n.DeadMounts), now)...) {
 		changed = append(changed, mooring.Placement{Handle: handle, Node: object.Name})
 	}
-	return changed, machineChanged
+	return changed
 }
 
 // DeleteNode removes a Node. Its attachments stay. The final state is nil if the
 // deletion was not seen, as with a tombstone: then every volume counts as in use.
-func (c *Cache) DeleteNode(name string, final *v1.Node, now time.Time) []mooring.Placement {
+func (c *Cache) DeleteNode(name string, final *v1.Node, now time.Time) {
 	if final != nil {
 		c.SetNode(final, now)
 	}
 	n := c.nodes[name]
 	if n == nil || !n.Exists {
-		return nil
+		return
 	}
-	n.retire(final != nil)
-	return c.outdate(name, n)
-}
-
-func (n *Node) retire(seen bool) {
-	former := &Former{Health: n.Health, seen: seen, inUse: n.inUse, nodeID: n.ID()}
-	// The Lease goes with the Node, and with it the proof that a suspect node was Live.
-	if !seen || n.probedLive {
-		former.Health = mooring.NodeHealth{UID: n.Health.UID, BootID: n.Health.BootID}
+	former := &formerUse{inUse: n.inUse, unknown: final == nil, created: n.Created}
+	if c.holdsFormerUse(name, now) { // it never got to report for itself
+		former.inUse = slices.Compact(slices.Sorted(slices.Values(slices.Concat(n.inUse, n.former.inUse))))
+		former.unknown = former.unknown || n.former.unknown
 	}
 	for handle, mount := range n.dead {
 		mount.stored = false
 		n.dead[handle] = mount
 	}
-	*n = Node{Former: former, nodeID: n.nodeID, nodeIDOwner: n.nodeIDOwner, dead: n.dead, ResourceVersion: n.ResourceVersion}
+	*n = Node{former: former, dead: n.dead, ResourceVersion: n.ResourceVersion, Created: n.Created, Managed: n.Managed}
+	c.machines.DeleteNode(name, final != nil, now)
 }
 
-// SetCSINode adds or updates a CSINode. The results are those of SetNode.
-func (c *Cache) SetCSINode(object *storagev1.CSINode) (changed []mooring.Placement, machineChanged bool) {
-	id, owner := nodes.ID(object, c.driver)
-	return c.setNodeID(object.Name, id, owner)
+// holdsFormerUse reports whether a Node that has registered again may have the mounts of the last, and not have said so yet.
+func (c *Cache) holdsFormerUse(name string, now time.Time) bool {
+	n := c.Node(name)
+	return n.former != nil && now.Before(n.Settled) && !machine.Restarted(c.machines.Former(name), c.machines.Present(name))
 }
 
-// DeleteCSINode removes a CSINode. The results are those of SetNode.
-func (c *Cache) DeleteCSINode(name string) (changed []mooring.Placement, machineChanged bool) {
-	return c.setNodeID(name, "", "")
+// MayUse reports whether the node reports the volume in use, or did before it registered again and has yet to settle.
+func (c *Cache) MayUse(p mooring.Placement, now time.Time) bool {
+	n := c.Node(p.Node)
+	return n.InUse(p.Handle) || c.holdsFormerUse(p.Node, now) && n.former.mayHave(p.Handle)
 }
 
-func (c *Cache) setNodeID(name, id string, owner types.UID) ([]mooring.Placement, bool) {
-	if n := c.Node(name); n.nodeID == id && n.nodeIDOwner == owner {
-		return nil, false
+// Sweep forgets [Lost] records that are no longer in use, and Nodes that were deleted long ago. Call it now and then.
+func (c *Cache) Sweep(now time.Time) (changed []mooring.Placement) {
+	for p := range c.lost {
+		if c.attachments[p] == nil || !c.Node(p.Node).InUse(p.Handle) {
+			c.dropLost(p)
+			changed = append(changed, p)
+		}
 	}
-	n := c.node(name)
-	n.nodeID, n.nodeIDOwner = id, owner
-	return c.outdate(name, n), true
+	for name := range c.machines.Names() {
+		switch n := c.node(name); {
+		case n.Exists || c.handlesByNode.Len(name) > 0:
+			n.forgetAt = time.Time{}
+		case n.forgetAt.IsZero():
+			n.forgetAt = now.Add(memory)
+		case now.After(n.forgetAt) && c.machines.Forget(name):
+			delete(c.nodes, name)
+		}
+	}
+	return changed
 }
 
 func handlesOf[T any](driver string, entries []T, name func(T) v1.UniqueVolumeName) []string {

@@ -11,7 +11,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/k8s-mooring/mooring"
-	"github.com/k8s-mooring/mooring/internal/keys"
+	"github.com/k8s-mooring/mooring/internal/record"
 )
 
 // Kind is the part that a record plays.
@@ -47,6 +47,9 @@ const (
 	// Detaching is being deleted, and may still be attached.
 	Detaching Phase = "detaching"
 )
+
+// Saved is what a VolumeAttachment keeps so that a detach works with the PV, the Node and the CSINode gone.
+type Saved = record.Saved
 
 // Record is the digest of one VolumeAttachment. It never changes.
 type Record struct {
@@ -106,7 +109,7 @@ func (r *Record) Phase() Phase {
 // Concerns reports whether a VolumeAttachment is the driver's. It reads no state,
 // and may be called at any time.
 func (c *Cache) Concerns(va *storagev1.VolumeAttachment) bool {
-	return va.Spec.Attacher == c.driver || va.Spec.Attacher == keys.BridgeAttacher && va.Labels[keys.Bridge] == c.driver
+	return va.Spec.Attacher == c.driver || va.Spec.Attacher == record.BridgeAttacher && va.Labels[record.KeyBridge] == c.driver
 }
 
 func (c *Cache) digest(va *storagev1.VolumeAttachment) *Record {
@@ -114,9 +117,9 @@ func (c *Cache) digest(va *storagev1.VolumeAttachment) *Record {
 		Node: va.Spec.NodeName,
 		Name: va.Name, UID: va.UID, ResourceVersion: va.ResourceVersion, Created: va.CreationTimestamp.Time,
 		PersistentVolume: ptr.Deref(va.Spec.Source.PersistentVolumeName, ""),
-		AnnotatedNodeID:  va.Annotations[keys.NodeID],
+		AnnotatedNodeID:  va.Annotations[record.KeyNodeID],
 		Override:         strings.ToLower(strings.TrimSpace(va.Annotations[mooring.AnnotationOverride])),
-		Wait:             va.Annotations[keys.Wait],
+		Wait:             va.Annotations[record.KeyWait],
 		Deleting:         va.DeletionTimestamp != nil,
 		Attached:         va.Status.Attached,
 	}
@@ -141,8 +144,8 @@ func (c *Cache) digest(va *storagev1.VolumeAttachment) *Record {
 			r.Inline = &volume
 		}
 	}
-	if text, annotated := va.Annotations[keys.Record]; annotated {
-		r.Saved, r.Intact = parseSaved(text)
+	if text, annotated := va.Annotations[record.KeyRecord]; annotated {
+		r.Saved, r.Intact = record.ParseSaved(text)
 		// A record copied from another VolumeAttachment says nothing about this one.
 		if r.Intact && !strings.HasPrefix(r.Name, mooring.AttachmentName(c.driver, r.Saved.Handle, r.Node)) {
 			r.Saved, r.Intact = Saved{}, false

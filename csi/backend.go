@@ -48,6 +48,9 @@ func (b *Backend) publishes() bool {
 	return b.capabilities[spec.ControllerServiceCapability_RPC_PUBLISH_UNPUBLISH_VOLUME]
 }
 
+// IsPassive implements mooring.Passive.
+func (b *Backend) IsPassive() bool { return !b.publishes() }
+
 // Attach calls ControllerPublishVolume. For a driver without that call it succeeds at once.
 func (b *Backend) Attach(ctx context.Context, a mooring.Attachment) (map[string]string, error) {
 	if !b.publishes() {

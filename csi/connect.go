@@ -10,7 +10,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/k8s-mooring/mooring/internal/intree"
-	"github.com/k8s-mooring/mooring/internal/keys"
+	"github.com/k8s-mooring/mooring/internal/record"
 )
 
 // A listing of 100,000 volumes is far over gRPC's default of 4 MiB.
@@ -45,7 +45,7 @@ func NewInProcess(ctx context.Context, driver string, server spec.ControllerServ
 }
 
 func newBackend(ctx context.Context, driver string, c controller, config Config) (*Backend, error) {
-	if err := keys.CheckDriver(driver); err != nil {
+	if err := record.CheckDriver(driver); err != nil {
 		return nil, fmt.Errorf("csi: the driver's name %w", err)
 	}
 	if config.MaxEntries < 0 {

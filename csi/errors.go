@@ -29,6 +29,14 @@ func (e callError) Unwrap() error { return e.cause }
 func (e callError) Code() int32 { return int32(e.code) }
 
 func (e callError) Is(target error) bool {
-	return e.code == codes.ResourceExhausted && target == mooring.ErrNodeFull ||
-		e.code == codes.DeadlineExceeded && target == context.DeadlineExceeded
+	return meanings[e.code] == target
+}
+
+var meanings = map[codes.Code]error{
+	codes.ResourceExhausted: mooring.ErrNodeFull,
+	codes.Aborted:           mooring.ErrMachineBusy,
+	codes.Unavailable:       mooring.ErrMachineBusy,
+	codes.NotFound:          mooring.ErrMachineUnknown,
+	codes.InvalidArgument:   mooring.ErrMachineUnknown,
+	codes.DeadlineExceeded:  context.DeadlineExceeded,
 }

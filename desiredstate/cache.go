@@ -6,18 +6,19 @@
 package desiredstate
 
 import (
-	"cmp"
 	"iter"
+	"maps"
 	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/internal/index"
-	"github.com/k8s-mooring/mooring/internal/keys"
+	"github.com/k8s-mooring/mooring/internal/record"
 )
 
 // Pod is a pod that is bound to a node and has not terminated.
@@ -25,8 +26,10 @@ type Pod struct {
 	types.NamespacedName
 	UID     types.UID
 	Created time.Time
-	// Deadline is the earliest deletionTimestamp seen, or zero.
+	// Deadline is when its grace period ends, or zero if it is not being deleted.
 	Deadline time.Time
+	// Started is false while it is Pending, and so may be waiting for its volumes.
+	Started bool
 }
 
 // Volume is a volume as one PV, or one pod's spec, describes it.
@@ -38,6 +41,10 @@ type Volume struct {
 	Deleting bool
 
 	claimUID types.UID
+	class    string
+	// provisioned is true if a provisioner made the PV, so that its class once existed.
+	provisioned bool
+	uses        int
 }
 
 // Cache is the desired state of one driver's volumes.
@@ -48,8 +55,12 @@ type Cache struct {
 
 	pods    map[types.NamespacedName]*pod
 	claims  map[types.NamespacedName]claim
-	volumes map[string]*Volume // by PV name; nil for another driver's
+	volumes map[string]*Volume // by PV name
 	managed map[string]types.UID
+	vacated map[mooring.Placement]time.Time
+	classes map[string]class
+	// driverFencing is the CSIDriver's annotation.
+	driverFencing Fencing
 
 	usesByClaim     index.Index[types.NamespacedName, *use]
 	usesByPlacement index.Index[mooring.Placement, *use]
@@ -59,6 +70,9 @@ type Cache struct {
 	handlesByNode   index.Index[string, string]
 }
 
+// AnyDriver makes a Cache that only serves [Cache.Uses], for the volumes of every driver.
+const AnyDriver = ""
+
 // New returns an empty Cache. The translator is for migrated in-tree volumes, and may be nil.
 func New(driver string, translator mooring.Translator) *Cache {
 	return &Cache{
@@ -67,6 +81,8 @@ func New(driver string, translator mooring.Translator) *Cache {
 		claims:  map[types.NamespacedName]claim{},
 		volumes: map[string]*Volume{},
 		managed: map[string]types.UID{},
+		vacated: map[mooring.Placement]time.Time{},
+		classes: map[string]class{},
 	}
 }
 
@@ -77,7 +93,7 @@ func (c *Cache) SetNode(node *v1.Node) []mooring.Placement {
 	if was && uid == node.UID {
 		return nil
 	}
-	if _, managed := node.Annotations[keys.ManagedNode]; !managed {
+	if _, managed := node.Annotations[record.KeyManagedNode]; !managed {
 		return c.DeleteNode(node.Name)
 	}
 	c.managed[node.Name] = node.UID
@@ -95,19 +111,39 @@ func (c *Cache) DeleteNode(name string) []mooring.Placement {
 
 // SetCSIDriver adds or updates a CSIDriver. With attachRequired false, nothing is wanted.
 func (c *Cache) SetCSIDriver(driver *storagev1.CSIDriver) []mooring.Placement {
-	return c.setNoAttach(driver.Name, driver.Spec.AttachRequired != nil && !*driver.Spec.AttachRequired)
+	return c.setDriver(driver.Name, !ptr.Deref(driver.Spec.AttachRequired, true), fencingOf("CSIDriver", driver))
 }
 
 // DeleteCSIDriver removes a CSIDriver. A driver with none needs attaching.
-func (c *Cache) DeleteCSIDriver(name string) []mooring.Placement { return c.setNoAttach(name, false) }
+func (c *Cache) DeleteCSIDriver(name string) []mooring.Placement {
+	return c.setDriver(name, false, Fencing{})
+}
 
-func (c *Cache) setNoAttach(driver string, noAttach bool) []mooring.Placement {
-	if driver != c.driver || noAttach == c.noAttach {
+func (c *Cache) setDriver(name string, noAttach bool, fencing Fencing) []mooring.Placement {
+	if name != c.driver || noAttach == c.noAttach && fencing == c.driverFencing {
 		return nil
 	}
-	c.noAttach = noAttach
-	return slices.Collect(c.Placements())
+	c.noAttach, c.driverFencing = noAttach, fencing
+	return c.describedBy(func(*Volume) bool { return true })
 }
+
+// describedBy returns the placements of the volumes that match. A volume
+// that no pod uses may still have a record, so it is there with no node.
+func (c *Cache) describedBy(match func(*Volume) bool) (placements []mooring.Placement) {
+	for handle := range c.volumesByHandle.Keys() {
+		if !slices.ContainsFunc(slices.Collect(c.volumesByHandle.Values(handle)), match) {
+			continue
+		}
+		placements = append(placements, mooring.Placement{Handle: handle})
+		for node := range c.nodesByHandle.Values(handle) {
+			placements = append(placements, mooring.Placement{Handle: handle, Node: node})
+		}
+	}
+	return placements
+}
+
+// AttachRequired is the CSIDriver's field of that name.
+func (c *Cache) AttachRequired() bool { return !c.noAttach }
 
 // Wants yields the pods that want the volume on the node, each with the volume as its PV describes it.
 func (c *Cache) Wants(p mooring.Placement) iter.Seq2[*Pod, *Volume] {
@@ -141,27 +177,25 @@ func (c *Cache) Unresolved(node string, claim types.NamespacedName) iter.Seq[*Po
 	}
 }
 
-// Volume returns the volume with this handle, or nil. Of several PVs it picks a
-// single-node one if there is one, and then the first by name.
-func (c *Cache) Volume(handle string) *Volume {
-	var best *Volume
-	for v := range c.volumesByHandle.Values(handle) {
-		if best == nil || cmp.Or(compareBool(v.MultiNode(), best.MultiNode()), cmp.Compare(v.PersistentVolume, best.PersistentVolume)) < 0 {
-			best = v
+// Volumes yields the volume with this handle as each PV, or pod's spec, describes it,
+// and whether a pod uses that description. There is almost always one.
+func (c *Cache) Volumes(handle string) iter.Seq2[*Volume, bool] {
+	return func(yield func(*Volume, bool) bool) {
+		for v := range c.volumesByHandle.Values(handle) {
+			if !yield(v, v.uses > 0) {
+				return
+			}
 		}
 	}
-	return best
 }
 
-func compareBool(a, b bool) int {
-	switch {
-	case a == b:
-		return 0
-	case b:
-		return -1
-	default:
-		return 1
-	}
+// Vacated is when a pod last stopped using the volume on the node. It is zero if that was before the last Sweep's limit.
+func (c *Cache) Vacated(p mooring.Placement) time.Time { return c.vacated[p] }
+
+// Sweep forgets the pods that left before a time. Call it now and then, with
+// a time that is at least a minute, and ForceDetachAfter, in the past.
+func (c *Cache) Sweep(before time.Time) {
+	maps.DeleteFunc(c.vacated, func(_ mooring.Placement, at time.Time) bool { return at.Before(before) })
 }
 
 // Nodes yields the nodes on which a pod uses the volume.

@@ -1,6 +1,9 @@
 package desiredstate
 
 import (
+	"cmp"
+	"unique"
+
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -41,18 +44,32 @@ func (c *Cache) DeleteClaim(key types.NamespacedName) []mooring.Placement {
 	return c.relink(key, nil)
 }
 
+const annotationProvisionedBy = "pv.kubernetes.io/provisioned-by"
+
+// These stand for every PV of another driver, of which nothing more is kept.
+var foreign, foreignReadOnly = &Volume{}, &Volume{ReadOnly: true}
+
+func (c *Cache) owns(v mooring.Volume) bool { return v.Driver == c.driver || c.driver == AnyDriver }
+
 // SetPersistentVolume adds or updates a PV, of any driver.
 func (c *Cache) SetPersistentVolume(pv *v1.PersistentVolume) []mooring.Placement {
 	c.dropVolume(pv.Name)
-	c.volumes[pv.Name] = nil
-	if volume, ok := mooring.VolumeOf(pv, c.translator); ok && volume.Driver == c.driver {
-		volume.Driver = c.driver // one copy of the name for all volumes
-		v := &Volume{Volume: volume, Deleting: pv.DeletionTimestamp != nil}
+	volume, isCSI := mooring.VolumeOf(pv, c.translator)
+	switch {
+	case isCSI && c.owns(volume):
+		volume.Driver = cmp.Or(c.driver, volume.Driver) // one copy of the name for all volumes
+		_, provisioned := pv.Annotations[annotationProvisionedBy]
+		v := &Volume{Volume: volume, Deleting: pv.DeletionTimestamp != nil, provisioned: provisioned}
 		if ref := pv.Spec.ClaimRef; ref != nil {
 			v.Claim, v.claimUID = types.NamespacedName{Namespace: ref.Namespace, Name: ref.Name}, ref.UID
 		}
+		v.class = unique.Make(cmp.Or(pv.Annotations[v1.BetaStorageClassAnnotation], pv.Spec.StorageClassName)).Value()
 		c.volumes[pv.Name] = v
 		c.volumesByHandle.Add(v.Handle, v)
+	case volume.ReadOnly:
+		c.volumes[pv.Name] = foreignReadOnly
+	default:
+		c.volumes[pv.Name] = foreign
 	}
 	return c.relinkVolume(pv.Name)
 }
@@ -110,9 +127,12 @@ func (c *Cache) boundTo(key types.NamespacedName) (_ *Volume, resolved bool) {
 	if !ok {
 		return nil, false
 	}
-	volume, ok := c.volumes[bound.volume]
-	if volume != nil && volume.claimUID != bound.uid {
+	switch volume := c.volumes[bound.volume]; {
+	case volume == foreign || volume == foreignReadOnly:
+		return nil, true
+	case volume == nil || volume.claimUID != bound.uid:
 		return nil, false
+	default:
+		return volume, true
 	}
-	return volume, ok
 }

@@ -2,11 +2,13 @@ package desiredstate
 
 import (
 	"slices"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/k8s-mooring/mooring"
+	"github.com/k8s-mooring/mooring/internal/alarm"
 	"github.com/k8s-mooring/mooring/internal/pods"
 )
 
@@ -14,6 +16,9 @@ type pod struct {
 	Pod
 	node string
 	uses []use
+	// statedStart is [pods.LastStart] in Unix seconds, and startSeen when that value was first seen.
+	statedStart int64
+	startSeen   time.Time
 }
 
 // use is one entry of a pod's volumes: a claim, or an in-tree volume written inline.
@@ -22,6 +27,7 @@ type use struct {
 	claimName string // empty for an inline volume
 	ephemeral bool
 	volume    *Volume // nil unless it resolves to a volume of our driver
+	last      *Volume // what it last resolved to, which the pod may still have mounted
 }
 
 func (u *use) claim() types.NamespacedName {
@@ -33,22 +39,22 @@ func (u *use) placement() mooring.Placement {
 }
 
 // SetPod adds or updates a pod. One with a new UID replaces its namesake.
-func (c *Cache) SetPod(object *v1.Pod) []mooring.Placement {
+func (c *Cache) SetPod(object *v1.Pod, now time.Time) []mooring.Placement {
 	key := types.NamespacedName{Namespace: object.Namespace, Name: object.Name}
 	if object.Spec.NodeName == "" || pods.Terminated(object) {
-		return c.DeletePod(key)
+		return c.DeletePod(key, now)
 	}
-	// A pod's node and volumes never change, so only its deadline can.
+	// A pod's node and volumes never change.
 	if known := c.pods[key]; known != nil && known.UID == object.UID && known.node == object.Spec.NodeName {
-		deleted := object.DeletionTimestamp
-		if deleted == nil || !known.Deadline.IsZero() && !deleted.Time.Before(known.Deadline) {
+		before := known.Pod
+		if known.update(object, now); known.Pod == before {
 			return nil
 		}
-		known.Deadline = deleted.Time
 		return known.placements(nil)
 	}
-	changed := c.DeletePod(key)
+	changed := c.DeletePod(key, now)
 	p := c.digest(object)
+	p.update(object, now)
 	if len(p.uses) == 0 {
 		return changed
 	}
@@ -65,8 +71,17 @@ func (c *Cache) SetPod(object *v1.Pod) []mooring.Placement {
 	return p.placements(changed)
 }
 
+// update keeps the earliest deadline, since a second delete can move it.
+func (p *pod) update(object *v1.Pod, now time.Time) {
+	if stated := pods.LastStart(object).Unix(); stated != p.statedStart {
+		p.statedStart, p.startSeen = stated, now
+	}
+	p.Started = object.Status.Phase == v1.PodRunning
+	p.Deadline = alarm.Sooner(p.Deadline, pods.Deadline(object, now))
+}
+
 // DeletePod removes a pod.
-func (c *Cache) DeletePod(key types.NamespacedName) []mooring.Placement {
+func (c *Cache) DeletePod(key types.NamespacedName, now time.Time) (changed []mooring.Placement) {
 	p := c.pods[key]
 	if p == nil {
 		return nil
@@ -79,9 +94,22 @@ func (c *Cache) DeletePod(key types.NamespacedName) []mooring.Placement {
 		} else {
 			c.usesByClaim.Remove(u.claim(), u)
 		}
-		c.unlink(u)
+		if c.unlink(u); u.last != nil {
+			left := mooring.Placement{Handle: u.last.Handle, Node: p.node}
+			c.vacated[left], changed = now, append(changed, left)
+		}
 	}
-	return p.placements(nil)
+	return changed
+}
+
+// LastStart is when a pod last started a container, or else was given its node. A node's clock may run
+// ahead, so it is never later than when the Cache first saw that start.
+func (c *Cache) LastStart(object *v1.Pod) time.Time {
+	stated := pods.LastStart(object)
+	if p := c.pods[types.NamespacedName{Namespace: object.Namespace, Name: object.Name}]; p != nil && p.UID == object.UID && p.statedStart == stated.Unix() {
+		return alarm.Sooner(stated, p.startSeen)
+	}
+	return stated
 }
 
 // Overlooks reports whether a pod that was read from the API server uses the volume,
@@ -99,30 +127,30 @@ func (c *Cache) Overlooks(object *v1.Pod, handle string, claim types.NamespacedN
 // Concerns reports whether a pod could want one of the driver's volumes. It reads no
 // state, and may be called at any time.
 func (c *Cache) Concerns(object *v1.Pod) bool {
-	return object.Spec.NodeName != "" && !pods.Finished(object) && slices.ContainsFunc(object.Spec.Volumes, func(source v1.Volume) bool {
+	return object.Spec.NodeName != "" && (!pods.Finished(object) || object.DeletionTimestamp != nil) && slices.ContainsFunc(object.Spec.Volumes, func(source v1.Volume) bool {
 		return source.PersistentVolumeClaim != nil || source.Ephemeral != nil || c.inline(&source, object.Namespace) != nil
 	})
 }
 
 func (c *Cache) digest(object *v1.Pod) *pod {
-	p := &pod{node: object.Spec.NodeName,
-		Namespace: object.Namespace, Name: object.Name,
-		UID:     object.UID,
-		Created: object.CreationTimestamp.Time}
-	if object.DeletionTimestamp != nil {
-		p.Deadline = object.DeletionTimestamp.Time
-	}
+	p := &pod{node: object.Spec.NodeName, Namespace: object.Namespace, Name: object.Name, UID: object.UID, Created: object.CreationTimestamp.Time}
 	for i := range object.Spec.Volumes {
-		source := &object.Spec.Volumes[i]
-		u := use{pod: p, claimName: pods.ClaimName(object, source), ephemeral: source.Ephemeral != nil}
-		if u.claimName != "" {
-			u.volume, _ = c.resolve(&u)
-		} else if u.volume = c.inline(source, object.Namespace); u.volume == nil {
-			continue
+		if u, _ := c.follow(p, object, &object.Spec.Volumes[i]); u.claimName != "" || u.volume != nil {
+			p.uses = append(p.uses, u)
 		}
-		p.uses = append(p.uses, u)
 	}
 	return p
+}
+
+// follow leads one entry of a pod's volumes to the driver's volume, if it is one.
+func (c *Cache) follow(p *pod, object *v1.Pod, source *v1.Volume) (u use, resolved bool) {
+	u = use{pod: p, claimName: pods.ClaimName(object, source), ephemeral: source.Ephemeral != nil}
+	if u.claimName == "" {
+		u.volume = c.inline(source, object.Namespace)
+		return u, true
+	}
+	u.volume, resolved = c.resolve(&u)
+	return u, resolved
 }
 
 func (c *Cache) inline(source *v1.Volume, namespace string) *Volume {
@@ -134,7 +162,7 @@ func (c *Cache) inline(source *v1.Volume, namespace string) *Volume {
 		return nil
 	}
 	volume, ok := mooring.VolumeOf(pv, nil)
-	if !ok || volume.Driver != c.driver {
+	if !ok || !c.owns(volume) {
 		return nil
 	}
 	volume.PersistentVolume, volume.Migrated = "", true
@@ -155,6 +183,8 @@ func (c *Cache) link(u *use) {
 		return
 	}
 	p := u.placement()
+	u.volume.uses++
+	u.last = u.volume
 	c.usesByPlacement.Add(p, u)
 	c.nodesByHandle.Add(p.Handle, p.Node)
 	c.handlesByNode.Add(p.Node, p.Handle)
@@ -165,6 +195,7 @@ func (c *Cache) unlink(u *use) {
 		return
 	}
 	p := u.placement()
+	u.volume.uses--
 	c.usesByPlacement.Remove(p, u)
 	if !c.Used(p) {
 		c.nodesByHandle.Remove(p.Handle, p.Node)

@@ -21,7 +21,7 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/utils/clock"
 
-	"github.com/k8s-mooring/mooring/internal/liveness"
+	"github.com/k8s-mooring/mooring/internal/machine"
 )
 
 // The values that a zero field of [Config] stands for.
@@ -82,7 +82,7 @@ type Node struct {
 type Drainer struct {
 	client   kubernetes.Interface
 	config   Config
-	liveness *liveness.Monitor
+	machines *machine.Reader
 	watch    sharedWatch
 
 	mu       sync.Mutex
@@ -115,7 +115,7 @@ func New(client kubernetes.Interface, config Config) (*Drainer, error) {
 	if config.Clock == nil {
 		config.Clock = clock.RealClock{}
 	}
-	return &Drainer{client: client, config: config, liveness: liveness.New(client, config.Clock), memories: map[types.UID]*memory{}}, nil
+	return &Drainer{client: client, config: config, machines: machine.NewReader(client, config.Clock), memories: map[types.UID]*memory{}}, nil
 }
 
 // forgetAfter is how long the memory of a drain outlives its last step.

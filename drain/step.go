@@ -13,9 +13,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 
-	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/internal/apierr"
 	"github.com/k8s-mooring/mooring/internal/eventsink"
+	"github.com/k8s-mooring/mooring/internal/logging"
+	"github.com/k8s-mooring/mooring/internal/machine"
 	"github.com/k8s-mooring/mooring/internal/patch"
 	"github.com/k8s-mooring/mooring/internal/pods"
 )
@@ -60,10 +61,7 @@ func (d *Drainer) Step(ctx context.Context, node Node) (Result, error) {
 }
 
 func (d *Drainer) withLogger(ctx context.Context) context.Context {
-	if d.config.Logger.GetSink() == nil {
-		return ctx
-	}
-	return klog.NewContext(ctx, d.config.Logger)
+	return klog.NewContext(ctx, logging.Or(ctx, d.config.Logger))
 }
 
 func (d *Drainer) step(ctx context.Context, node Node, from sources) (Result, error) {
@@ -165,7 +163,7 @@ func (s *step) stillWaiting() (present []v1.Pod, ok bool) {
 		return nil, false
 	}
 	node, present := s.watched()
-	if node == nil || node.UID != s.result.Node.UID || !node.Spec.Unschedulable || mooring.HealthOf(node).Suspect() {
+	if node == nil || node.UID != s.result.Node.UID || !node.Spec.Unschedulable || machine.Troubled(node) {
 		return nil, false
 	}
 	for i := range present {
@@ -201,12 +199,12 @@ func (s *step) cordon() error {
 
 // judge runs on every step, since a node can fail or recover at any point of a drain.
 func (s *step) judge() error {
-	verdict, err := s.liveness.Judge(s.ctx, s.node.Name, mooring.Evidence{Health: mooring.HealthOf(s.node)})
+	verdict, recheck, err := s.machines.Judge(s.ctx, s.node)
 	if err != nil {
 		return err
 	}
-	s.lost, s.result.NodeState, s.result.Braked = verdict.Lost(), verdict.State, verdict.Braked
-	s.retryAt(verdict.Recheck)
+	s.lost, s.result.NodeState, s.result.Braked = verdict.GivenUp(), verdict.State, verdict.Braked
+	s.retryAt(recheck)
 	if s.lost && !s.toldLost {
 		s.toldLost = true
 		klog.FromContext(s.ctx).Info("The node is silent; not waiting for its pods or volumes", "node", s.node.Name, "state", verdict.State)

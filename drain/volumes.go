@@ -2,7 +2,6 @@ package drain
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -12,17 +11,13 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/k8s-mooring/mooring"
-	"github.com/k8s-mooring/mooring/internal/apierr"
 	"github.com/k8s-mooring/mooring/internal/feed"
-	"github.com/k8s-mooring/mooring/internal/keys"
-	"github.com/k8s-mooring/mooring/internal/pods"
+	"github.com/k8s-mooring/mooring/internal/lookup"
+	"github.com/k8s-mooring/mooring/internal/record"
 )
 
 func volumeOf(va *storagev1.VolumeAttachment) Volume {
-	var wait struct{ Reason string }
-	if annotation := va.Annotations[keys.Wait]; annotation != "" {
-		_ = json.Unmarshal([]byte(annotation), &wait) // it only adds to the message
-	}
+	wait := record.Parse[record.Wait](va.Annotations[record.KeyWait])
 	return Volume{Name: ptr.Deref(va.Spec.Source.PersistentVolumeName, va.Name), VolumeAttachment: va.Name, Reason: wait.Reason}
 }
 
@@ -69,25 +64,25 @@ func (s *step) holdingsOf(r resident) (*holdings, error) {
 			h.plugins = append(h.plugins, "kubernetes.io/fc/")
 		}
 	}
-	for _, volume := range r.Spec.Volumes {
-		notePlugins(volume.ISCSI != nil, volume.FC != nil)
-		h.inline = h.inline || volume.AWSElasticBlockStore != nil || volume.GCEPersistentDisk != nil ||
-			volume.AzureDisk != nil || volume.Cinder != nil || volume.VsphereVolume != nil || volume.PortworxVolume != nil
+	objects := lookup.New(s.client, nil)
+	uses, err := objects.Uses(s.ctx, r.Pod)
+	if err != nil {
+		return nil, err
 	}
-	for claim := range pods.Claims(r.Pod) {
-		pv, err := pods.BoundVolume(s.ctx, s.client, r.Namespace, claim)
-		if err != nil && !apierr.Gone(err) {
-			return nil, fmt.Errorf("find the volume of claim %s/%s: %w", r.Namespace, claim, err)
+	for _, use := range uses {
+		source := use.Source
+		notePlugins(source.ISCSI != nil, source.FC != nil)
+		h.inline = h.inline || source.AWSElasticBlockStore != nil || source.GCEPersistentDisk != nil ||
+			source.AzureDisk != nil || source.Cinder != nil || source.VsphereVolume != nil || source.PortworxVolume != nil
+		if complete = complete && !use.Unresolved; use.Volume != nil {
+			h.names = append(h.names, mooring.AttachmentName(use.Volume.Driver, use.Volume.Handle, s.node.Name))
 		}
-		if pv == nil {
-			complete = false
-			continue
+	}
+	for name, pv := range objects.Volumes {
+		if pv != nil {
+			h.names = append(h.names, name)
+			notePlugins(pv.Spec.ISCSI != nil, pv.Spec.FC != nil)
 		}
-		h.names = append(h.names, pv.Name)
-		if source := pv.Spec.CSI; source != nil {
-			h.names = append(h.names, mooring.AttachmentName(source.Driver, source.VolumeHandle, s.node.Name))
-		}
-		notePlugins(pv.Spec.ISCSI != nil, pv.Spec.FC != nil)
 	}
 	if complete {
 		r.holds = h

@@ -12,35 +12,32 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
+	"slices"
 	"sync/atomic"
 	"time"
 
-	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/events"
-	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 	"k8s.io/utils/clock"
 
 	"github.com/k8s-mooring/mooring"
+	"github.com/k8s-mooring/mooring/internal/cluster"
 	"github.com/k8s-mooring/mooring/internal/eventsink"
-	"github.com/k8s-mooring/mooring/internal/feed"
-	"github.com/k8s-mooring/mooring/internal/keys"
-	"github.com/k8s-mooring/mooring/internal/liveness"
-	"github.com/k8s-mooring/mooring/internal/pause"
+	"github.com/k8s-mooring/mooring/internal/examine"
+	"github.com/k8s-mooring/mooring/internal/logging"
+	"github.com/k8s-mooring/mooring/internal/meter"
+	"github.com/k8s-mooring/mooring/internal/plan"
+	"github.com/k8s-mooring/mooring/internal/record"
+	"github.com/k8s-mooring/mooring/internal/taint"
+	"github.com/k8s-mooring/mooring/internal/work"
+	"github.com/k8s-mooring/mooring/reconciler"
 )
 
 // OptOut keeps failover away from a pod that has it, with the value "false", as an annotation or a label.
 const OptOut = "k8s-mooring.github.io/failover"
 
-const (
-	workers     = 16
-	passTimeout = time.Minute
-	firstRetry  = 200 * time.Millisecond
-	lastRetry   = 30 * time.Second
-)
+const workers = 32
 
 // Config configures a [Controller]. Only Driver is required.
 type Config struct {
@@ -50,6 +47,11 @@ type Config struct {
 	// node announces a graceful shutdown, while its kubelet can still unmount.
 	OnShutdown bool
 
+	// EarlyDetection, DetectionSlack and Dial are as in reconciler.Config, and should have the same values.
+	EarlyDetection bool
+	DetectionSlack time.Duration
+	Dial           mooring.DialFunc
+
 	// Logger defaults to the one in Start's context.
 	Logger klog.Logger
 	// Recorder receives Events. If it is nil they go straight to the API server.
@@ -58,162 +60,104 @@ type Config struct {
 	Clock clock.WithTicker
 }
 
-// Controller fails over the pods of one driver. It watches only Nodes, and reads the rest
-// when one is in trouble. It fits controller-runtime's manager.Runnable.
+// Controller fails over the pods of one driver. It fits controller-runtime's manager.Runnable.
 type Controller struct {
-	client   kubernetes.Interface
-	backend  mooring.Backend
-	config   Config
-	liveness *liveness.Monitor
-	started  atomic.Bool
-	queue    workqueue.TypedDelayingInterface[string]
-
-	mu sync.Mutex
-	// cases has the nodes that need looking after.
+	model   *cluster.Model
+	config  Config
+	taints  *taint.Keeper
+	events  *eventsink.Outbox
+	started atomic.Bool
+	// cases has the nodes that need looking after. The model's lock guards it, and them.
 	cases map[string]*nodeCase
 }
 
-// signs is what on a Node calls for a look.
-type signs struct {
-	health                         mooring.NodeHealth
-	created                        int64 // in Unix seconds
-	shuttingDown, tainted          bool
-	deadMounts, deleted, unmanaged bool
+// Beside returns a Controller that shares a reconciler's watches and its verdict on each node, and has started
+// nothing. Of the config it takes OnShutdown, Logger and Recorder. Prefer it to [New] where both run in one process.
+func Beside(attacher *reconciler.Controller, config Config) (*Controller, error) {
+	if attacher == nil {
+		return nil, errors.New("failover: the reconciler must not be nil")
+	}
+	return on(attacher.Model(), config), nil
 }
 
-// nodeCase is the work on one Node object. Only signs and inUse are shared with the watch.
-type nodeCase struct {
-	signs signs
-	inUse []v1.UniqueVolumeName
-
-	failures int
-	// movingSince is when a pod last began to move, or zero if none is on its way out.
-	movingSince time.Time
-	// liveAs is the health under which the node was last judged Live, since its Lease goes with the Node.
-	liveAs  mooring.NodeHealth
-	machine mooring.Machine
-	pods    map[types.UID]*podCase
-}
-
-// New returns a Controller that has started nothing. The backend is asked only whether
-// it fences, and whether machines run.
+// New returns a Controller with watches of its own, which has started nothing.
+// The backend is asked only whether it fences, and whether machines run.
 func New(client kubernetes.Interface, backend mooring.Backend, config Config) (*Controller, error) {
 	if client == nil || backend == nil {
 		return nil, errors.New("failover: the client and the backend must not be nil")
 	}
-	if err := keys.CheckDriver(config.Driver); err != nil {
+	if err := record.CheckDriver(config.Driver); err != nil {
 		return nil, fmt.Errorf("failover: Config.Driver %w", err)
+	}
+	detection := examine.Config{EarlyDetection: config.EarlyDetection, Slack: config.DetectionSlack, Dial: config.Dial}
+	if err := detection.Check(); err != nil {
+		return nil, fmt.Errorf("failover: Config.DetectionSlack %w", err)
 	}
 	if config.Clock == nil {
 		config.Clock = clock.RealClock{}
 	}
+	model := cluster.New(client, backend, plan.Policy{Driver: config.Driver}, config.Clock, cluster.Informers{})
+	examine.Add(model, meter.Meter{Clock: config.Clock, Timeout: reconciler.DefaultCallTimeout}, detection)
+	return on(model, config), nil
+}
+
+func on(model *cluster.Model, config Config) *Controller {
 	return &Controller{
-		client: client, backend: backend, config: config,
-		liveness: liveness.New(client, config.Clock).Watched(), cases: map[string]*nodeCase{},
-	}, nil
+		model: model, config: config, taints: taint.NewKeeper(model, taint.Failover), cases: map[string]*nodeCase{},
+		events: eventsink.NewOutbox(eventsink.Sink{Client: model.Client, Recorder: config.Recorder}, model.Clock, func() bool { return false }),
+	}
 }
 
 // NeedLeaderElection tells a controller-runtime manager to start only the leader's Controller.
 func (c *Controller) NeedLeaderElection() bool { return true }
 
+// Warmup keeps a standby's caches and history as reconciler.Controller's does. A controller-runtime manager calls it by itself.
+func (c *Controller) Warmup(ctx context.Context) error {
+	return named(c.model.Warmup(c.withLogger(ctx)))
+}
+
 // Start runs until ctx ends, and returns nil once all that it began has finished. It
-// fails if it may not watch Nodes, or has been called before.
+// fails if it may not read the cluster, or has been called before.
 func (c *Controller) Start(ctx context.Context) error {
 	if c.started.Swap(true) {
 		return errors.New("failover: Start was called twice")
 	}
-	if c.config.Logger.GetSink() != nil {
-		ctx = klog.NewContext(ctx, c.config.Logger)
-	}
-	ctx, stop := context.WithCancel(ctx)
-	c.queue = workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[string]{Clock: c.config.Clock})
-	nodes := feed.Nodes(c.client, "", feed.Sink[*v1.Node]{Lock: &c.mu, Trim: feed.TrimNode, Set: c.setNode, Delete: c.deleteNode})
-	var running sync.WaitGroup
-	running.Go(func() {
-		select {
-		case <-nodes.Synced:
-		case <-ctx.Done():
-			return
-		}
-		c.liveness.Synced()
-		for range workers {
-			running.Go(func() { c.work(ctx) })
-		}
-	})
-	err := nodes.Run(ctx)
-	stop()
-	c.queue.ShutDown()
-	running.Wait()
+	return named(c.model.Run(c.withLogger(ctx), c.taints.Run, c.events.Run, func(ctx context.Context) {
+		work.OnChanges(ctx, c.model, work.Queue{Workers: workers, Failure: "Cannot fail over, will retry", Select: c.troubled, Do: c.pass})
+	}))
+}
+
+func (c *Controller) withLogger(ctx context.Context) context.Context {
+	return klog.NewContext(ctx, logging.Or(ctx, c.config.Logger))
+}
+
+func named(err error) error {
 	if err != nil {
-		return fmt.Errorf("failover: cannot watch Nodes: %w", err)
+		return fmt.Errorf("failover: %w", err)
 	}
 	return nil
 }
 
-func (c *Controller) setNode(node *v1.Node) {
-	now := c.signsOf(node)
-	c.liveness.SetNode(node)
-	known := c.cases[node.Name]
-	switch {
-	case !now.health.Suspect() && !now.shuttingDown && !now.tainted:
-		delete(c.cases, node.Name)
-	case known == nil || known.signs.health.UID != node.UID:
-		c.cases[node.Name] = &nodeCase{signs: now, inUse: node.Status.VolumesInUse}
-		c.queue.Add(node.Name)
-	case known.signs != now:
-		known.signs, known.inUse = now, node.Status.VolumesInUse
-		c.queue.Add(node.Name)
-	}
-}
-
-// deleteNode goes on with a Node that was lost when it was deleted. Any other has vanished, and is left to Kubernetes.
-func (c *Controller) deleteNode(key types.NamespacedName, final *v1.Node) {
-	if final != nil {
-		c.setNode(final)
-	}
-	c.liveness.DeleteNode(key.Name)
-	if known := c.cases[key.Name]; known != nil && final != nil && known.signs.health.Suspect() {
-		known.signs.deleted = true
-		c.queue.Add(key.Name)
-	} else {
-		delete(c.cases, key.Name)
-	}
-}
-
-func (c *Controller) work(ctx context.Context) {
-	for name, done := c.queue.Get(); !done && ctx.Err() == nil; name, done = c.queue.Get() {
-		c.mu.Lock()
-		known := c.cases[name]
-		var p *pass
-		if known != nil {
-			p = &pass{Controller: c, nodeCase: known, name: name, seen: known.signs, mounted: known.inUse, off: map[mooring.Machine]bool{}}
+// troubled returns the nodes among those that have changed whose pods may have to move.
+func (c *Controller) troubled(s *cluster.State, changes cluster.Changes) []string {
+	var holding []string
+	for _, p := range slices.Concat(changes.Placements, changes.Retries) {
+		if c.cases[p.Node] != nil {
+			holding = append(holding, p.Node)
 		}
-		c.mu.Unlock()
-		if p != nil {
-			p.runAndRequeue(ctx)
+	}
+	for _, name := range cluster.Distinct(changes.Machines) {
+		c.noteHistory(s, name)
+	}
+	outdated := cluster.Distinct(changes.Machines, changes.Pods)
+	return slices.DeleteFunc(cluster.Distinct(outdated, changes.Nodes, holding), func(name string) bool {
+		if c.goalOf(s, name) == leaveAlone {
+			c.close(s, name)
+			return true
 		}
-		c.queue.Done(name)
-	}
-}
-
-func (p *pass) runAndRequeue(ctx context.Context) {
-	passCtx, cancel := context.WithTimeout(ctx, passTimeout)
-	defer cancel()
-	again, err := p.run(passCtx)
-	for _, e := range p.events {
-		eventsink.Sink{Client: p.client, Recorder: p.config.Recorder}.Send(passCtx, e)
-	}
-	if p.failures++; err == nil {
-		p.failures = 0
-	} else if ctx.Err() == nil {
-		again = pause.Backoff(p.failures, firstRetry, lastRetry)
-		klog.FromContext(ctx).Error(err, "Cannot fail over, will retry", "node", p.name, "after", again)
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if again > 0 {
-		p.queue.AddAfter(p.name, again)
-	} else if p.seen.deleted && p.cases[p.name] == p.nodeCase {
-		delete(p.cases, p.name)
-	}
+		_, changed := slices.BinarySearch(outdated, name)
+		known := c.open(name)
+		known.outdated = known.outdated || changed
+		return false
+	})
 }

@@ -17,7 +17,7 @@ import (
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/failover"
 	"github.com/k8s-mooring/mooring/fake"
-	"github.com/k8s-mooring/mooring/internal/keys"
+	"github.com/k8s-mooring/mooring/internal/record"
 	"github.com/k8s-mooring/mooring/reconciler"
 	"github.com/k8s-mooring/mooring/test/harness"
 	"github.com/k8s-mooring/mooring/test/objects"
@@ -61,7 +61,7 @@ func database(h *H, claims ...string) (stop func()) {
 }
 
 func tainted(h *H) bool {
-	return slices.ContainsFunc(h.Node("n0").Spec.Taints, func(t v1.Taint) bool { return t.Key == keys.FailoverTaint(fake.Driver) })
+	return slices.ContainsFunc(h.Node("n0").Spec.Taints, func(t v1.Taint) bool { return t.Key == record.KeyTaint(fake.Driver) })
 }
 
 func untouched(h *H, pod string) {
@@ -142,8 +142,8 @@ func TestAVolumeThatItsClaimNoLongerLeadsToStillHoldsThePod(t *testing.T) {
 
 func TestOnlyARecordThatMayBeAttachedHoldsThePod(t *testing.T) {
 	bridge := harness.Request("data", "n0")
-	bridge.Name, bridge.Labels = bridge.Name+"-1", map[string]string{keys.Bridge: fake.Driver}
-	bridge.Finalizers = []string{keys.Finalizer(fake.Driver)}
+	bridge.Name, bridge.Labels = bridge.Name+"-1", map[string]string{record.KeyBridge: fake.Driver}
+	bridge.Finalizers = []string{record.Finalizer(fake.Driver)}
 	for holds, record := range map[bool]*storagev1.VolumeAttachment{false: harness.Request("data", "n0"), true: bridge} {
 		harness.Bubble(t, fake.Config{}, func(h *H) {
 			h.AddWorkload(fake.StatefulSet, "db", "n0", "data")

@@ -1,6 +1,7 @@
 package fake
 
 import (
+	"context"
 	"maps"
 	"slices"
 	"time"
@@ -91,7 +92,7 @@ func (k *kubelet) stateOf(pod *v1.Pod) *podState {
 	state.volumes = nil
 	translator, _ := k.backend.(mooring.Translator)
 	for claim := range pods.Claims(pod) {
-		pv, _ := pods.BoundVolume(k.ctx, k.Cluster, pod.Namespace, claim)
+		pv, _ := boundVolume(k.ctx, k.Cluster, pod.Namespace, claim)
 		if pv == nil {
 			k.setAlarm(k.name, time.Now().Add(2*time.Second))
 			return state
@@ -208,4 +209,17 @@ func (c *Cluster) deletePod(pod *v1.Pod, grace *int64) error {
 	return c.CoreV1().Pods(pod.Namespace).Delete(c.ctx, pod.Name, metav1.DeleteOptions{
 		GracePeriodSeconds: grace, Preconditions: &metav1.Preconditions{UID: &pod.UID},
 	})
+}
+
+// boundVolume reads the PV behind a claim from the API server. It is nil while the claim is not bound.
+func boundVolume(ctx context.Context, client *Cluster, namespace, claimName string) (*v1.PersistentVolume, error) {
+	claim, err := client.CoreV1().PersistentVolumeClaims(namespace).Get(ctx, claimName, metav1.GetOptions{})
+	if err != nil || claim.Spec.VolumeName == "" {
+		return nil, err
+	}
+	pv, err := client.CoreV1().PersistentVolumes().Get(ctx, claim.Spec.VolumeName, metav1.GetOptions{})
+	if err != nil {
+		return nil, err
+	}
+	return pv, nil
 }

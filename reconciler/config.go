@@ -11,7 +11,9 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/utils/clock"
 
-	"github.com/k8s-mooring/mooring/internal/keys"
+	"github.com/k8s-mooring/mooring"
+	"github.com/k8s-mooring/mooring/internal/examine"
+	"github.com/k8s-mooring/mooring/internal/record"
 )
 
 // The values that a zero field of [Config] stands for.
@@ -23,7 +25,11 @@ const (
 	DefaultDriftInterval   = time.Minute
 	DefaultMaxCalls        = 100
 	DefaultMaxCallsPerNode = 32
+	DefaultDetectionSlack  = examine.DefaultSlack
 )
+
+// NoDriftCheck, as the DriftInterval, keeps the backend from ever being listed.
+const NoDriftCheck time.Duration = -1
 
 // Config configures a [Controller]. Only Driver is required.
 type Config struct {
@@ -36,16 +42,26 @@ type Config struct {
 	// Zero means never. Stock Kubernetes behaves like six minutes.
 	ForceDetachAfter time.Duration
 
+	// EarlyDetection makes a node Unreachable within seconds, when its Lease is overdue and its
+	// kubelet's port is silent while other nodes are heard from. A false alarm costs a pod
+	// restart, and never data: a volume that cannot be fenced waits as before.
+	EarlyDetection bool
+	// DetectionSlack is how long a port must be silent, and how far apart
+	// a [mooring.MachineChecker] must twice say that the machine is off.
+	DetectionSlack time.Duration
+	// Dial probes kubelets. It defaults to the client's DialContext, which the fake cluster has, and else to a net.Dialer.
+	Dial mooring.DialFunc
+
 	// CallTimeout bounds each Attach, Detach and MachineState call.
 	CallTimeout time.Duration
 	// RetryInitial is the delay after a failed call. It doubles each time, up to RetryMax.
 	RetryInitial time.Duration
 	RetryMax     time.Duration
-	// DriftInterval is how often the backend is asked what is really attached, and
-	// whether the machines that hold volumes up are still running.
+	// DriftInterval is how often the backend is asked what is really attached, or [NoDriftCheck].
 	DriftInterval time.Duration
-	// MaxCalls and MaxCallsPerNode cap the operations in flight. Retries get at most
-	// half of each, so that volumes that hang do not crowd out the others.
+	// MaxCalls and MaxCallsPerNode cap the calls in flight. Retries get at most half of each, so
+	// that volumes that hang do not crowd out the others. Volumes that are leaving a lost node
+	// may take a quarter more than MaxCalls. A machine that takes fewer says so, and gets fewer.
 	MaxCalls        int
 	MaxCallsPerNode int
 
@@ -69,7 +85,7 @@ type Informer interface {
 }
 
 // Informers are the host's, which the host runs. The Controller watches for itself
-// each kind that is nil, and always VolumeAttachments, whose order is a matter of safety.
+// each kind that is nil, and always node Leases, StorageClasses and VolumeAttachments.
 //
 // Each must cover the whole cluster, with no selector, and no transform that drops more
 // than managedFields. In a filtered cache a running pod looks absent.
@@ -77,12 +93,16 @@ type Informers struct {
 	Pods, Nodes, Claims, PersistentVolumes, CSINodes, CSIDrivers Informer
 }
 
+func (c Config) detection() examine.Config {
+	return examine.Config{EarlyDetection: c.EarlyDetection, Slack: c.DetectionSlack, Dial: c.Dial}
+}
+
 func (c Config) withDefaults() (Config, error) {
 	var problems []error
 	refuse := func(field string, why error) {
 		problems = append(problems, fmt.Errorf("reconciler: Config.%s %w", field, why))
 	}
-	if err := keys.CheckDriver(c.Driver); err != nil {
+	if err := record.CheckDriver(c.Driver); err != nil {
 		refuse("Driver", err)
 	}
 	if c.Mode = cmp.Or(c.Mode, DefaultMode); c.Mode != Sidecar && c.Mode != Standalone {
@@ -93,12 +113,15 @@ func (c Config) withDefaults() (Config, error) {
 		negative bool
 	}{
 		{"ForceDetachAfter", c.ForceDetachAfter < 0}, {"CallTimeout", c.CallTimeout < 0},
-		{"RetryInitial", c.RetryInitial < 0}, {"RetryMax", c.RetryMax < 0}, {"DriftInterval", c.DriftInterval < 0},
+		{"RetryInitial", c.RetryInitial < 0}, {"RetryMax", c.RetryMax < 0}, {"DriftInterval", c.DriftInterval < 0 && c.DriftInterval != NoDriftCheck},
 		{"MaxCalls", c.MaxCalls < 0}, {"MaxCallsPerNode", c.MaxCallsPerNode < 0},
 	} {
 		if field.negative {
 			refuse(field.name, errors.New("must not be negative"))
 		}
+	}
+	if err := c.detection().Check(); err != nil {
+		refuse("DetectionSlack", err)
 	}
 	c.CallTimeout = cmp.Or(c.CallTimeout, DefaultCallTimeout)
 	c.RetryMax = cmp.Or(c.RetryMax, max(DefaultRetryMax, c.RetryInitial))

@@ -15,7 +15,7 @@ import (
 	"github.com/k8s-mooring/mooring/actualstate"
 	"github.com/k8s-mooring/mooring/desiredstate"
 	"github.com/k8s-mooring/mooring/fake"
-	"github.com/k8s-mooring/mooring/internal/keys"
+	"github.com/k8s-mooring/mooring/internal/record"
 	"github.com/k8s-mooring/mooring/reconciler"
 	"github.com/k8s-mooring/mooring/test/harness"
 	"github.com/k8s-mooring/mooring/test/objects"
@@ -48,7 +48,7 @@ func newScene(fences bool) *scene {
 		s.editNode(func(*v1.Node) {})
 	}
 	s.record = harness.Request("data", "n0")
-	s.record.Finalizers, s.record.Status.Attached = []string{keys.Finalizer(fake.Driver)}, true
+	s.record.Finalizers, s.record.Status.Attached = []string{record.Finalizer(fake.Driver)}, true
 	s.record.Annotations = actualstate.Saved{
 		Handle: "data", ClaimNamespace: fake.Namespace, ClaimName: "data", NodeID: "i-n0", NodeUID: "n0", BootID: "boot-n0", Fences: fences, Owned: true,
 	}.Annotations()
@@ -146,7 +146,7 @@ func TestEachRowOfTheNodeStateTable(t *testing.T) {
 		{"Down: out of service", func(s *scene) { s.taint(v1.TaintNodeOutOfService); s.lease(time.Minute) }, "force:Taint", "force:Taint"},
 		{"Down: shut down by the cloud", func(s *scene) { s.unknown(); s.taint(cloudShutdown) }, "force:Taint", "force:Taint"},
 		{"Down: marked", func(s *scene) {
-			s.editNode(func(n *v1.Node) { n.Annotations[keys.Down] = `{"v":1,"nodeUID":"n0","bootID":"boot-n0"}` })
+			s.editNode(func(n *v1.Node) { n.Annotations[record.KeyDown] = `{"v":1,"nodeUID":"n0","bootID":"boot-n0"}` })
 		}, "force:MarkDown", "force:MarkDown"},
 		{"Down: says the backend", func(s *scene) { s.unknown(); s.actual.SetMachineOff(machine, s.actual.Revision(), true) }, "force:MachineOff", "force:MachineOff"},
 		{"Down: under the brake", func(s *scene) { s.unknown(); s.taint(cloudShutdown); s.brake() }, "force:Taint", "force:Taint"},
@@ -257,7 +257,7 @@ func TestWhoGetsASingleNodeVolume(t *testing.T) {
 }
 
 func FuzzADamagedAnnotationNeverForcesADetach(f *testing.F) {
-	intact := newScene(false).record.Annotations[keys.Record]
+	intact := newScene(false).record.Annotations[record.KeyRecord]
 	for which := range uint8(7) {
 		for _, damage := range []string{"", "null", "{", intact[1:], strings.Replace(intact, "i-n0", "i-n9", 1), strings.Replace(intact, `"owned"`, `"fences"`, 1), `{"v":2}`, "\xff"} {
 			f.Add(which, damage)
@@ -271,7 +271,7 @@ func FuzzADamagedAnnotationNeverForcesADetach(f *testing.F) {
 				s.unknown()
 				s.desired.DeletePersistentVolume("data")
 			}
-			onRecord, onNode := []string{keys.Record, keys.NodeID, keys.Wait, mooring.AnnotationOverride}, []string{keys.Down, keys.DeadMounts(fake.Driver)}
+			onRecord, onNode := []string{record.KeyRecord, record.KeyNodeID, record.KeyWait, mooring.AnnotationOverride}, []string{record.KeyDown, record.KeyDeadMounts(fake.Driver)}
 			switch i := int(which % 7); {
 			case strings.Contains(strings.ToLower(damage), "machine-off") || strings.Contains(strings.ToLower(damage), "detached") || strings.Contains(damage, `"nodeUID":"n0"`) && i == 4:
 				return // that is no damage, but what an operator would write
@@ -281,7 +281,7 @@ func FuzzADamagedAnnotationNeverForcesADetach(f *testing.F) {
 				s.editNode(func(n *v1.Node) { n.Annotations[onNode[i-4]] = damage })
 			default:
 				s.editRecord(func(va *storagev1.VolumeAttachment) {
-					va.Annotations[keys.Record], va.Annotations[keys.NodeID] = damage, damage
+					va.Annotations[record.KeyRecord], va.Annotations[record.KeyNodeID] = damage, damage
 				})
 			}
 			s.after(24 * time.Hour)

@@ -5,5 +5,5 @@
 // [Decide], and carries out each [Step] through a mooring.Backend.
 //
 // Decide is pure, so a program can also run it in a loop of its own. That loop then
-// owes the ordering that each [Action] describes.
+// owes the ordering that docs/embedding.md describes, as examples/ownloop does.
 package reconciler

@@ -7,11 +7,15 @@ import (
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/actualstate"
 	"github.com/k8s-mooring/mooring/desiredstate"
+	"github.com/k8s-mooring/mooring/internal/cluster"
+	"github.com/k8s-mooring/mooring/internal/plan"
 )
 
 // Explanation says where one volume stands on one node.
 type Explanation struct {
 	Node string `json:"node"`
+	// State is that of the machine that the volume is on, or else of the node.
+	State mooring.NodeState `json:"state"`
 	// Phase is that of the VolumeAttachment, and empty if there is none.
 	Phase            actualstate.Phase `json:"phase,omitempty"`
 	VolumeAttachment string            `json:"volumeAttachment,omitempty"`
@@ -26,18 +30,18 @@ type Explanation struct {
 // Explain says where the volume with this handle is, and what it waits for, on each
 // node that wants it or may have it. It returns nothing until the caches are full.
 func (c *Controller) Explain(handle string) []Explanation {
-	if c.Ready(nil) != nil {
+	if !c.model.Synced() {
 		return nil
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	explanations := Explain(c.desired, c.actual, c.policy, handle, c.config.Clock.Now())
-	if c.acting() {
-		for i := range explanations {
-			explanations[i].Wait = c.cause(mooring.Placement{Handle: handle, Node: explanations[i].Node})
+	return c.model.Get(func(s *cluster.State) []Explanation {
+		explanations := Explain(s.Desired, s.Actual, c.model.Policy, handle, s.Now)
+		if l := c.loop.Load(); l != nil {
+			for i := range explanations {
+				explanations[i].Wait = l.board.Cause(mooring.Placement{Handle: handle, Node: explanations[i].Node})
+			}
 		}
-	}
-	return explanations
+		return explanations
+	})
 }
 
 // Explain is [Controller.Explain] for caches of one's own. Where a Controller has
@@ -46,7 +50,7 @@ func Explain(desired *desiredstate.Cache, actual *actualstate.Cache, policy Poli
 	var explanations []Explanation
 	waits := map[string]Wait{}
 	for _, step := range Decide(desired, actual, policy, handle, now) {
-		e := Explanation{Node: step.Node, Action: step.Action, Wait: step.Wait}
+		e := Explanation{Node: step.Node, State: step.State, Action: step.Action, Wait: step.Wait}
 		for pod := range desired.Wants(step.Placement) {
 			e.Pods = append(e.Pods, pod.String())
 		}
@@ -70,14 +74,14 @@ func Explain(desired *desiredstate.Cache, actual *actualstate.Cache, policy Poli
 }
 
 func recordedWait(r *actualstate.Record, step Step) Wait {
-	stored, ok := parseWait(r.Wait)
+	stored := plan.StoredWait(r.Wait)
 	switch {
-	case ok && (step.Action != None || step.Wait.Reason != "" || stored.Reason == ReasonAPIError):
+	case stored.Reason != "" && (step.Action != None || step.Wait.Reason != "" || stored.Reason == ReasonAPIError):
 		return stored
 	case r.Error != "" && step.Action == Attach:
-		return waitFor(ReasonAttachFailed, r.Node, r.Error)
+		return plan.WaitFor(ReasonAttachFailed, r.Node, r.Error)
 	case r.Error != "" && step.Action == Detach && r.Deleting:
-		return waitFor(ReasonDetachFailed, r.Node, r.Error)
+		return plan.WaitFor(ReasonDetachFailed, r.Node, r.Error)
 	default:
 		return step.Wait
 	}

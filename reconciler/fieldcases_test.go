@@ -17,7 +17,7 @@ import (
 
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/fake"
-	"github.com/k8s-mooring/mooring/internal/keys"
+	"github.com/k8s-mooring/mooring/internal/record"
 	"github.com/k8s-mooring/mooring/reconciler"
 	"github.com/k8s-mooring/mooring/test/harness"
 )
@@ -62,7 +62,7 @@ func TestABusyMountOnAHealthyNodeIsNeverDetached(t *testing.T) {
 		h.SetUnmountsStuck("n0", true)
 		h.MovePod("old", "n1")
 		h.AwaitEvent("Mounted")
-		h.Await("the record says why", func() bool { return strings.Contains(h.Record("data", "n0").Annotations[keys.Wait], "Mounted") })
+		h.Await("the record says why", func() bool { return strings.Contains(h.Record("data", "n0").Annotations[record.KeyWait], "Mounted") })
 		h.Quiet(time.Hour)
 		expectCalls(h, 1, 0)
 	})
@@ -100,7 +100,7 @@ func TestAVolumeIsNotAttachedOverItsDeadMount(t *testing.T) {
 	for name, end := range map[string]func(*H){
 		"until it is unmounted": func(h *H) {
 			h.DeletePod("again")
-			h.Await("the mark goes", func() bool { return h.Node("n0").Annotations[keys.DeadMounts(fake.Driver)] == "" })
+			h.Await("the mark goes", func() bool { return h.Node("n0").Annotations[record.KeyDeadMounts(fake.Driver)] == "" })
 			h.AddPod("third", "n0", "data")
 		},
 		"until a reboot": func(h *H) { h.Reboot("n0") },

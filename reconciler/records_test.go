@@ -12,7 +12,7 @@ import (
 
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/fake"
-	"github.com/k8s-mooring/mooring/internal/keys"
+	"github.com/k8s-mooring/mooring/internal/record"
 	"github.com/k8s-mooring/mooring/reconciler"
 	"github.com/k8s-mooring/mooring/test/harness"
 )
@@ -64,7 +64,7 @@ func TestARequestUnderAnotherNameIsServed(t *testing.T) {
 			bubble(t, func(h *H) {
 				alias := harness.Request("data", "n0")
 				if alias.Name = "backup"; inherited {
-					alias.Finalizers, alias.Annotations, alias.Status.Attached = []string{keys.Finalizer(fake.Driver)}, map[string]string{keys.NodeID: "i-n0"}, true
+					alias.Finalizers, alias.Annotations, alias.Status.Attached = []string{record.Finalizer(fake.Driver)}, map[string]string{record.KeyNodeID: "i-n0"}, true
 					h.Must(h.Cloud().Plug("data", "i-n0"))
 				}
 				h.CreateRecord(alias)
@@ -140,7 +140,7 @@ func TestAWaitKeepsItsStartAcrossARestartAndIsErasedWhenItEnds(t *testing.T) {
 		time.Sleep(time.Minute)
 		h.Expect(h.Wait("data", "n1").Since.Equal(since.Truncate(time.Second)), "the same start")
 		h.DeletePod("rival")
-		h.Await("the annotation goes", func() bool { return h.Record("data", "n0").Annotations[keys.Wait] == "" })
+		h.Await("the annotation goes", func() bool { return h.Record("data", "n0").Annotations[record.KeyWait] == "" })
 	})
 }
 
@@ -178,7 +178,7 @@ func TestExternalAttachersPVFinalizerGoesWithTheLastRecord(t *testing.T) {
 		h.Inherit("data", "n0")
 		h.Running()
 		h.AddPersistentVolume("rolled-back", v1.PersistentVolumeSpec{})
-		h.EditPV("rolled-back", func(pv *v1.PersistentVolume) { pv.Finalizers = []string{"other", keys.Finalizer(fake.Driver)} })
+		h.EditPV("rolled-back", func(pv *v1.PersistentVolume) { pv.Finalizers = []string{"other", record.Finalizer(fake.Driver)} })
 		h.Must(h.CoreV1().PersistentVolumes().Delete(h.Ctx(), "data", metav1.DeleteOptions{}))
 		broken := failing(h, "persistentvolumes", "")
 		h.Start(sidecar)
@@ -254,7 +254,7 @@ func TestAVolumeThatExternalAttacherMovedDuringARollbackIsFollowed(t *testing.T)
 		h.Cloud().Unplug("data", "i-n0")
 		h.ReplaceNode("n0")
 		h.Must(h.Cloud().Plug("data", h.MachineID("n0")))
-		h.EditRecord("data", "n0", func(va *storagev1.VolumeAttachment) { va.Annotations[keys.NodeID] = h.MachineID("n0") })
+		h.EditRecord("data", "n0", func(va *storagev1.VolumeAttachment) { va.Annotations[record.KeyNodeID] = h.MachineID("n0") })
 		startBare(h, defaults)
 		time.Sleep(10 * time.Minute)
 		h.Expect(len(h.Calls(fake.OpDetach)) == 0 && h.Advertises("data", "n0"), "its node ID to be believed")

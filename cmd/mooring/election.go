@@ -15,7 +15,7 @@ import (
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
-	"github.com/k8s-mooring/mooring/internal/keys"
+	"github.com/k8s-mooring/mooring/internal/record"
 )
 
 var errNotLeader = errors.New("this replica does not hold the leader's Lease")
@@ -79,7 +79,7 @@ func newElection(client kubernetes.Interface, driver string, o electionOptions, 
 	// Replicas on the host network share a host name.
 	host, _ := os.Hostname()
 	return &election{options: o, watchdog: leaderelection.NewLeaderHealthzAdaptor(20 * time.Second), lock: tenureLock{tenure: t, Interface: &resourcelock.LeaseLock{
-		LeaseMeta:  metav1.ObjectMeta{Namespace: o.namespace, Name: keys.LeaderLease(driver)},
+		LeaseMeta:  metav1.ObjectMeta{Namespace: o.namespace, Name: record.LeaderLease(driver)},
 		Client:     client.CoordinationV1(),
 		LockConfig: resourcelock.ResourceLockConfig{Identity: host + "_" + rand.String(8)},
 		Labels:     o.labels,

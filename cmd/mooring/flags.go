@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"flag"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 	logsapi "k8s.io/component-base/logs/api/v1"
 	"k8s.io/klog/v2"
 
+	"github.com/k8s-mooring/mooring/internal/examine"
 	"github.com/k8s-mooring/mooring/reconciler"
 )
 
@@ -50,6 +52,9 @@ func (o *options) flags() *flag.FlagSet {
 	f.DurationVar(&o.controller.ForceDetachAfter, "force-detach-after", 0, "without --detach-fences, accept the risk of two writers this long after a lost node's volume becomes unwanted; 0 is never")
 	f.BoolVar(&o.failover, "failover", false, "delete the pods of a lost node, so that they are replaced")
 	f.BoolVar(&o.failoverOnShutdown, "failover-on-shutdown", false, "with --failover, also delete them when their node announces a graceful shutdown")
+	f.BoolVar(&o.controller.EarlyDetection, "early-detection", false, "take a node for unreachable within seconds, when its Lease is overdue and its kubelet's port is silent")
+	f.DurationVar(&o.controller.DetectionSlack, "detection-slack", reconciler.DefaultDetectionSlack, "with --early-detection, how long the port must be silent")
+	f.IntVar(&o.controller.MaxCallsPerNode, "max-calls-per-node", reconciler.DefaultMaxCallsPerNode, "most calls in flight for one node; a driver that takes fewer says so, and gets fewer")
 
 	f.StringVar(&o.csiAddress, "csi-address", "/run/csi/socket", "the CSI driver's socket")
 	f.StringVar(&o.kubeconfig, "kubeconfig", "", "kubeconfig file, when not running in a pod")
@@ -57,8 +62,8 @@ func (o *options) flags() *flag.FlagSet {
 	f.DurationVar(&o.controller.CallTimeout, "timeout", reconciler.DefaultCallTimeout, "limit on each call to the driver")
 	f.DurationVar(&o.controller.RetryInitial, "retry-interval-start", reconciler.DefaultRetryInitial, "delay after a failed call, which doubles each time")
 	f.DurationVar(&o.controller.RetryMax, "retry-interval-max", reconciler.DefaultRetryMax, "longest delay after a failed call")
-	f.DurationVar(&o.controller.DriftInterval, "reconcile-sync", reconciler.DefaultDriftInterval, "how often to compare the driver's list of attachments with the records")
-	f.UintVar(&o.workers, "worker-threads", reconciler.DefaultMaxCalls, "most operations in flight")
+	f.DurationVar(&o.controller.DriftInterval, "reconcile-sync", reconciler.DefaultDriftInterval, "how often to compare the driver's list of attachments with the records; 0 is never")
+	f.UintVar(&o.workers, "worker-threads", reconciler.DefaultMaxCalls, "most calls in flight")
 	f.IntVar(&o.maxEntries, "max-entries", 0, "page size of ListVolumes; 0 leaves it to the driver")
 	f.IntVar(&o.maxGRPCLogLength, "max-grpc-log-length", -1, "most characters of a gRPC reply to log at -v=5; -1 is all")
 	f.Float64Var(&o.qps, "kube-api-qps", 0, "limit on API requests a second; 0 is none")
@@ -114,7 +119,11 @@ func parseOptions(args []string, stdout io.Writer) (*options, error) {
 	f.Visit(func(given *flag.Flag) { o.noteIgnored(given.Name) })
 	o.controller.Mode = reconciler.Mode(strings.ToLower(string(o.controller.Mode)))
 	o.controller.MaxCalls, o.election.releaseOnExit = int(o.workers), o.gates[gateReleaseOnExit]
-	return o, o.validate()
+	if err := o.validate(); err != nil {
+		return nil, err
+	}
+	o.controller.DriftInterval = cmp.Or(o.controller.DriftInterval, reconciler.NoDriftCheck)
+	return o, nil
 }
 
 func (o *options) noteIgnored(name string) {
@@ -149,7 +158,11 @@ func (o *options) validate() error {
 		{c.CallTimeout <= 0, "--timeout must be positive"},
 		{c.RetryInitial <= 0, "--retry-interval-start must be positive"},
 		{c.RetryMax < c.RetryInitial, "--retry-interval-max must be at least --retry-interval-start"},
-		{c.DriftInterval <= 0, "--reconcile-sync must be positive"},
+		{c.DriftInterval < 0, "--reconcile-sync must not be negative"},
+		{c.MaxCallsPerNode < 1 || c.MaxCallsPerNode > math.MaxInt32, "--max-calls-per-node must be from 1 to 2147483647"},
+		{c.EarlyDetection && !o.failover && !o.detachFences, "--early-detection needs --failover to move the pods, and --detach-fences or a StorageClass that says so to move their volumes"},
+		{c.DetectionSlack != reconciler.DefaultDetectionSlack && !c.EarlyDetection, "--detection-slack needs --early-detection"},
+		{c.DetectionSlack < examine.MinSlack, "--detection-slack must be at least " + examine.MinSlack.String()},
 		{o.workers == 0 || o.workers > math.MaxInt32, "--worker-threads must be from 1 to 2147483647"},
 		{o.maxEntries < 0 || o.maxEntries > math.MaxInt32, "--max-entries must be from 0 to 2147483647"},
 		{o.qps > 0 && o.burst <= 0, "--kube-api-burst must be positive"},

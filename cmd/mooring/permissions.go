@@ -15,7 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/k8s-mooring/mooring/internal/keys"
+	"github.com/k8s-mooring/mooring/internal/record"
 )
 
 const permissionsTimeout = 30 * time.Second
@@ -37,19 +37,19 @@ func (o *options) permissions(driver string) (needed []permission) {
 	need("", "nodes", "", "", "get list watch")
 	need("", "nodes/status", "", "", "patch")
 	need(storage, "csinodes", "", "", "list watch")
+	need(storage, "storageclasses", "", "", "list watch")
 	need(storage, "csidrivers", "", driver, "list watch")
 	need(storage, "volumeattachments", "", "", "get list watch create patch delete")
 	need(storage, "volumeattachments/status", "", "", "update patch")
-	need(coordination, "leases", v1.NamespaceNodeLease, "", "get list")
+	need(coordination, "leases", v1.NamespaceNodeLease, "", "get list watch")
 	need("events.k8s.io", "events", "", "", "create")
 	if o.election.enabled {
-		need(coordination, "leases", o.election.namespace, keys.LeaderLease(driver), "get update")
+		need(coordination, "leases", o.election.namespace, record.LeaderLease(driver), "get update")
 		need(coordination, "leases", o.election.namespace, "", "create")
 	}
 	if o.failover {
 		need("", "pods", "", "", "delete")
 		need("", "nodes", "", "", "patch")
-		need("", "persistentvolumeclaims", "", "", "get")
 	}
 	return needed
 }

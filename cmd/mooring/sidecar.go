@@ -81,7 +81,7 @@ func serve(ctx context.Context, o *options) error {
 	}
 	leaderOnly := []func(context.Context) error{controller.Start}
 	if o.failover {
-		mover, err := failover.New(client, driver.backend, failover.Config{Driver: name, OnShutdown: o.failoverOnShutdown})
+		mover, err := failover.Beside(controller, failover.Config{OnShutdown: o.failoverOnShutdown})
 		if err != nil {
 			return err
 		}

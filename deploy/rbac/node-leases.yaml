@@ -1,11 +1,11 @@
-# A node's Lease is read before any volume is taken from it by force.
+# A node is lost only once its Lease has been seen not to change.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: mooring-node-leases
   namespace: kube-node-lease
 rules:
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -21,6 +21,7 @@ import (
 	ctrlmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
+	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/csi"
 	"github.com/k8s-mooring/mooring/failover"
 	"github.com/k8s-mooring/mooring/metrics"
@@ -30,12 +31,12 @@ import (
 // Kubebuilder does not read the markers of a dependency, so paste these.
 // +kubebuilder:rbac:groups="",resources=pods;persistentvolumeclaims,verbs=list;watch
 // +kubebuilder:rbac:groups="",resources=persistentvolumes,verbs=get;list;watch;patch
-// +kubebuilder:rbac:groups="",resources=nodes,verbs=get;list;watch
+// +kubebuilder:rbac:groups="",resources=nodes,verbs=get;list;watch;patch
 // +kubebuilder:rbac:groups="",resources=nodes/status,verbs=patch
-// +kubebuilder:rbac:groups=storage.k8s.io,resources=csinodes;csidrivers,verbs=list;watch
+// +kubebuilder:rbac:groups=storage.k8s.io,resources=csinodes;csidrivers;storageclasses,verbs=list;watch
 // +kubebuilder:rbac:groups=storage.k8s.io,resources=volumeattachments,verbs=get;list;watch;create;patch;delete
 // +kubebuilder:rbac:groups=storage.k8s.io,resources=volumeattachments/status,verbs=update;patch
-// +kubebuilder:rbac:groups=coordination.k8s.io,namespace=kube-node-lease,resources=leases,verbs=get;list
+// +kubebuilder:rbac:groups=coordination.k8s.io,namespace=kube-node-lease,resources=leases,verbs=get;list;watch
 // +kubebuilder:rbac:groups=events.k8s.io,resources=events,verbs=create;patch
 
 var (
@@ -101,7 +102,8 @@ func run(ctx context.Context) error {
 		return err
 	}
 	mgr, err := ctrl.NewManager(config, ctrl.Options{
-		LeaderElection: true, LeaderElectionID: "mooring-example", LeaderElectionNamespace: "kube-system",
+		// With external-attacher's Lease, in its namespace, a rollout that replaces it never runs both.
+		LeaderElection: true, LeaderElectionID: mooring.LeaderLease(backend.Driver()), LeaderElectionNamespace: "kube-system",
 		Metrics: metricsserver.Options{BindAddress: *metricsAddress}, HealthProbeBindAddress: *probeAddress,
 	})
 	if err != nil {

@@ -1,14 +1,16 @@
 package main
 
-func Example() {
-	main()
-	// Output:
-	// A pod comes to n0, whose kubelet mounts its volume.
-	//   Attach vol-1, machine i-n0
-	// It is replaced by one on n1.
-	//   n0 waits: node n0 is Live and has not reported the volume unmounted
-	//   n1 waits: the volume is, or may be, attached to node n0
-	// The kubelet of n0 unmounts.
-	//   Detach vol-1, machine i-n0
-	//   Attach vol-1, machine i-n1
+import (
+	"strings"
+	"testing"
+	"testing/synctest"
+)
+
+func TestTheLoopSeesEverySceneThroughWithNoViolation(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var out strings.Builder
+		if err := run(&out); err != nil || !strings.HasSuffix(out.String(), "n1 alone can write.\n") {
+			t.Fatalf("%v, after:\n%s", err, &out)
+		}
+	})
 }

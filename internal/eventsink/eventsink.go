@@ -84,3 +84,8 @@ func Node(name string, uid types.UID) v1.ObjectReference {
 func VolumeAttachment(name string, uid types.UID) v1.ObjectReference {
 	return v1.ObjectReference{APIVersion: "storage.k8s.io/v1", Kind: "VolumeAttachment", Name: name, UID: uid}
 }
+
+// Storage refers to a cluster-scoped object of the storage API group, such as a StorageClass.
+func Storage(kind, name string) v1.ObjectReference {
+	return v1.ObjectReference{APIVersion: "storage.k8s.io/v1", Kind: kind, Name: name}
+}

@@ -8,14 +8,13 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/utils/clock"
 
 	"github.com/k8s-mooring/mooring/actualstate"
 	"github.com/k8s-mooring/mooring/desiredstate"
 	"github.com/k8s-mooring/mooring/internal/intree"
-	"github.com/k8s-mooring/mooring/internal/keys"
-	"github.com/k8s-mooring/mooring/internal/liveness"
+	"github.com/k8s-mooring/mooring/internal/machine"
 	"github.com/k8s-mooring/mooring/internal/pods"
+	"github.com/k8s-mooring/mooring/internal/record"
 	"github.com/k8s-mooring/mooring/reconciler"
 )
 
@@ -25,7 +24,6 @@ type driverView struct {
 	driver   string
 	desired  *desiredstate.Cache
 	actual   *actualstate.Cache
-	monitor  *liveness.Monitor
 	nodes    map[string]bool
 	noAttach bool
 }
@@ -34,15 +32,15 @@ func (r *reading) decide() error {
 	if err := r.addClaimUsers(); err != nil {
 		return err
 	}
-	views, monitor := map[string]*driverView{}, liveness.New(r.client, clock.RealClock{})
+	views := map[string]*driverView{}
 	viewOf := func(driver string) (_ *driverView, err error) {
 		if views[driver] == nil {
-			views[driver], err = r.view(driver, monitor)
+			views[driver], err = r.view(driver)
 		}
 		return views[driver], err
 	}
 	for _, va := range r.orphans {
-		v, err := viewOf(cmp.Or(va.Labels[keys.Bridge], va.Spec.Attacher))
+		v, err := viewOf(cmp.Or(va.Labels[record.KeyBridge], va.Spec.Attacher))
 		if err != nil {
 			return err
 		}
@@ -88,9 +86,9 @@ func (r *reading) addClaimUsers() error {
 	return nil
 }
 
-func (r *reading) view(driver string, monitor *liveness.Monitor) (*driverView, error) {
+func (r *reading) view(driver string) (*driverView, error) {
 	v := &driverView{
-		reading: r, driver: driver, monitor: monitor, nodes: map[string]bool{},
+		reading: r, driver: driver, nodes: map[string]bool{},
 		desired: desiredstate.New(driver, intree.Translator{}), actual: actualstate.New(driver, intree.Translator{}),
 	}
 	registration, err := optional(r.client.StorageV1().CSIDrivers().Get(r.ctx, driver, metav1.GetOptions{}))
@@ -113,12 +111,12 @@ func (r *reading) view(driver string, monitor *liveness.Monitor) (*driverView, e
 		}
 	}
 	for _, pod := range r.pods {
-		v.desired.SetPod(pod)
+		v.desired.SetPod(pod, time.Now())
 	}
 	attachments, err := r.attachments()
 	for _, va := range attachments {
-		if _, related := r.volumes[sourceOf(va)]; related || sourceOf(va) == "" || r.mentionsHandle(va.Annotations[keys.Record]) {
-			v.actual.SetVolumeAttachment(va)
+		if _, related := r.volumes[sourceOf(va)]; related || sourceOf(va) == "" || r.mentionsHandle(va.Annotations[record.KeyRecord]) {
+			v.actual.SetVolumeAttachment(va, time.Now())
 		}
 	}
 	return v, err
@@ -169,14 +167,17 @@ func (v *driverView) loadNode(name string) error {
 		return err
 	}
 	if csiNode != nil {
-		v.actual.SetCSINode(csiNode)
+		v.actual.SetCSINode(csiNode, time.Now())
 	}
-	probe := actualstate.Probe{At: time.Now()}
-	if known := v.actual.Node(name); known.Health.Suspect() {
-		if probe.BrakeUntil, err = v.monitor.Brake(v.ctx); err == nil {
-			probe.Lease, err = v.monitor.Lease(v.ctx, name)
-		}
+	if node == nil {
+		return nil
 	}
-	v.actual.SetProbe(name, v.actual.Revision(), probe)
+	// With no history of its own, it takes the Lease at its word, and the leader's verdict with it.
+	machines := v.actual.Machines()
+	lease, err := machine.ReadLease(v.ctx, v.client, name)
+	if lease != nil {
+		machines.SeedLease(lease, time.Now())
+	}
+	machines.Adopt(name, v.actual.Node(name).Verdict, time.Now())
 	return err
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 )
 
@@ -24,6 +23,7 @@ func Borrow[T Object](informer Informer, sink Sink[T]) Feed {
 		if err != nil {
 			return err
 		}
+		defer h.close()
 		defer func() { _ = informer.RemoveEventHandler(registration) }()
 		// The registration's sync, unlike the informer's, means that this handler has seen everything.
 		ready := registration.HasSyncedChecker().Done()
@@ -46,6 +46,21 @@ func Borrow[T Object](informer Informer, sink Sink[T]) Feed {
 type handler[T Object] struct {
 	sink   Sink[T]
 	misfit chan error
+	closed bool // guarded by the Sink's lock
+}
+
+// close waits for a callback that is under way, and mutes any later one. RemoveEventHandler does
+// neither, and not every informer's registration can say when its last callback has returned.
+func (h *handler[T]) close() {
+	h.locked(func() { h.closed = true })
+}
+
+func (h *handler[T]) locked(f func()) {
+	h.sink.Lock.Lock()
+	defer h.sink.Lock.Unlock()
+	if !h.closed {
+		f()
+	}
 }
 
 func (h *handler[T]) OnAdd(object any, _ bool) { h.deliver(object, true) }
@@ -58,10 +73,8 @@ func (h *handler[T]) OnDelete(object any) {
 		return
 	}
 	if name, err := cache.ParseObjectName(tombstone.Key); err == nil {
-		h.sink.Lock.Lock()
-		defer h.sink.Lock.Unlock()
 		var final T
-		h.sink.Delete(types.NamespacedName{Namespace: name.Namespace, Name: name.Name}, final)
+		h.locked(func() { h.sink.Delete(name.AsNamespacedName(), final) })
 	}
 }
 
@@ -74,11 +87,11 @@ func (h *handler[T]) deliver(delivered any, present bool) {
 		}
 		return
 	}
-	h.sink.Lock.Lock()
-	defer h.sink.Lock.Unlock()
-	if present && h.sink.keeps(object) {
-		h.sink.Set(object)
-	} else {
-		h.sink.Delete(Key(object), object)
-	}
+	h.locked(func() {
+		if present && h.sink.keeps(object) {
+			h.sink.Set(object)
+		} else {
+			h.sink.Delete(Key(object), object)
+		}
+	})
 }

@@ -5,6 +5,7 @@ package feed
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -23,7 +24,7 @@ import (
 )
 
 const (
-	pageSize   = 1000
+	pageSize   = 500
 	firstRetry = 100 * time.Millisecond
 	lastRetry  = 5 * time.Second
 )
@@ -40,8 +41,8 @@ type Client[L runtime.Object] interface {
 	Watch(context.Context, metav1.ListOptions) (watch.Interface, error)
 }
 
-// Sink receives a resource's changes. Every function but Keep and Trim runs under Lock,
-// and a whole list is delivered without letting go of it.
+// Sink receives a resource's changes. Every function but Keep and Trim runs under Lock.
+// The first list arrives a page at a time. A later one arrives without letting go of Lock.
 type Sink[T Object] struct {
 	Lock sync.Locker
 	// Keep, if set, tells the objects that matter. The others count as deleted.
@@ -59,67 +60,57 @@ type Sink[T Object] struct {
 type Feed struct {
 	// Synced is closed once the Sink has had every object that existed at the start.
 	Synced <-chan struct{}
-	// Run delivers until its context ends. It fails only if it is refused before it has synced.
+	// Run delivers until its context ends. It fails only if it is refused before it has once watched.
 	Run func(context.Context) error
 }
 
 // New returns a Feed of the objects that match a field selector, which may be empty.
 func New[T Object, L runtime.Object](client func() Client[L], fieldSelector string, sink Sink[T]) Feed {
-	s := &store[T]{sink: sink, synced: make(chan struct{}), known: map[types.NamespacedName]struct{}{}}
+	s := &store[T]{sink: sink, synced: make(chan struct{}), known: map[types.NamespacedName]version{}}
 	source := &cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
-			return list(ctx, client(), fieldSelector, sink)
+			s.beginList()
+			reached, err := pages(ctx, client(), fieldSelector, s.takePage)
+			return &metav1.List{ResourceVersion: reached}, err
 		},
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 			options.FieldSelector = fieldSelector
-			return client().Watch(ctx, options)
+			w, err := client().Watch(ctx, options)
+			s.hasWatched = s.hasWatched || err == nil
+			return w, err
 		},
 	}
 	return Feed{Synced: s.synced, Run: func(ctx context.Context) error { return s.run(ctx, source) }}
 }
 
-// List reads every object that keep accepts, a page at a time.
-func List[T Object, L runtime.Object](ctx context.Context, client Client[L], keep func(T) bool) ([]T, error) {
-	all, err := list(ctx, client, "", Sink[T]{Keep: keep})
-	if err != nil {
-		return nil, err
-	}
-	items := make([]T, len(all.Items))
-	for i, item := range all.Items {
-		items[i] = item.Object.(T)
-	}
-	return items, nil
+// List reads every object that keep accepts, a page at a time. A nil keep accepts all.
+func List[T Object, L runtime.Object](ctx context.Context, client Client[L], keep func(T) bool) (all []T, _ error) {
+	_, err := pages(ctx, client, "", func(page []T) {
+		all = append(all, slices.DeleteFunc(page, func(o T) bool { return keep != nil && !keep(o) })...)
+	})
+	return all, err
 }
 
-// list ignores the version that a reflector asks for, because its first list may
+// pages ignores the version that a reflector asks for, because its first list may
 // be arbitrarily old, and in an old list a running pod looks absent.
-func list[T Object, L runtime.Object](ctx context.Context, client Client[L], fieldSelector string, sink Sink[T]) (*metav1.List, error) {
-	all := &metav1.List{}
-	options := metav1.ListOptions{FieldSelector: fieldSelector, Limit: pageSize}
-	for {
+func pages[T Object, L runtime.Object](ctx context.Context, client Client[L], fieldSelector string, take func([]T)) (resourceVersion string, _ error) {
+	for options := (metav1.ListOptions{FieldSelector: fieldSelector, Limit: pageSize}); ; {
 		page, err := client.List(ctx, options)
 		if err != nil {
-			return nil, err
+			return "", err
 		}
-		err = meta.EachListItemWithAlloc(page, func(item runtime.Object) error {
-			if object := item.(T); sink.keeps(object) {
-				if sink.Trim != nil {
-					object = sink.Trim(object)
-				}
-				all.Items = append(all.Items, runtime.RawExtension{Object: object})
-			}
-			return nil
-		})
-		if err != nil {
-			return nil, err
+		var items []T
+		// Each is a copy, so that one which is kept does not keep its whole page.
+		if err := meta.EachListItemWithAlloc(page, func(item runtime.Object) error { items = append(items, item.(T)); return nil }); err != nil {
+			return "", err
 		}
+		take(items)
 		position, err := meta.ListAccessor(page)
 		if err != nil {
-			return nil, err
+			return "", err
 		}
-		all.ResourceVersion = position.GetResourceVersion()
 		if options.Continue = position.GetContinue(); options.Continue == "" {
-			return all, nil
+			return position.GetResourceVersion(), nil
 		}
 	}
 }
@@ -146,7 +137,7 @@ func (s *store[T]) run(ctx context.Context, source *cache.ListWatch) error {
 		if ctx.Err() != nil {
 			return nil
 		}
-		if !s.hasSynced && (apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err)) {
+		if !s.hasWatched && (apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err)) {
 			return err
 		}
 		if err != nil {

@@ -1,6 +1,7 @@
 package feed
 
 import (
+	coordinationv1 "k8s.io/api/coordination/v1"
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -45,6 +46,16 @@ func VolumeAttachments(c kubernetes.Interface, selector string, sink Sink[*stora
 	return New(func() Client[*storagev1.VolumeAttachmentList] { return c.StorageV1().VolumeAttachments() }, selector, sink)
 }
 
+// StorageClasses feeds StorageClasses.
+func StorageClasses(c kubernetes.Interface, selector string, sink Sink[*storagev1.StorageClass]) Feed {
+	return New(func() Client[*storagev1.StorageClassList] { return c.StorageV1().StorageClasses() }, selector, sink)
+}
+
+// NodeLeases feeds the Leases of nodes.
+func NodeLeases(c kubernetes.Interface, selector string, sink Sink[*coordinationv1.Lease]) Feed {
+	return New(func() Client[*coordinationv1.LeaseList] { return c.CoordinationV1().Leases(v1.NamespaceNodeLease) }, selector, sink)
+}
+
 // WithoutManagedFields is a Trim that drops the largest part of most small objects.
 func WithoutManagedFields[T Object](object T) T {
 	object.SetManagedFields(nil)
@@ -53,7 +64,7 @@ func WithoutManagedFields[T Object](object T) T {
 
 // TrimNode is a Trim that drops the bulk of a Node.
 func TrimNode(node *v1.Node) *v1.Node {
-	node.ManagedFields, node.Labels = nil, nil
+	node.ManagedFields = nil
 	node.Status.Images, node.Status.Capacity, node.Status.Allocatable = nil, nil, nil
 	return node
 }

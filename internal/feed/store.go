@@ -1,15 +1,34 @@
 package feed
 
 import (
+	"hash/maphash"
+
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// store is a reflector's store that remembers only keys, to find the deletions that a relist hides.
+// store is a reflector's store that remembers only keys and versions. By those it finds the deletions
+// that a relist hides, and lets go at once of the objects that a relist brings unchanged.
 type store[T Object] struct {
-	sink      Sink[T]
-	known     map[types.NamespacedName]struct{}
-	synced    chan struct{}
-	hasSynced bool
+	sink                  Sink[T]
+	known                 map[types.NamespacedName]version
+	synced                chan struct{}
+	hasSynced, hasWatched bool
+
+	// lists counts the lists that have begun. changed has what the one under way has found so far.
+	lists   uint32
+	changed []T
+}
+
+type version struct {
+	hash uint64
+	// listedIn is the last list that had the object.
+	listedIn uint32
+}
+
+var seed = maphash.MakeSeed()
+
+func (s *store[T]) versionOf(object T) version {
+	return version{hash: maphash.Comparable(seed, [2]string{string(object.GetUID()), object.GetResourceVersion()}), listedIn: s.lists}
 }
 
 // Key is an object's namespace and name.
@@ -31,8 +50,7 @@ func (s *store[T]) deliver(object T, present bool) error {
 	s.sink.Lock.Lock()
 	defer s.sink.Lock.Unlock()
 	if present {
-		s.known[key] = struct{}{}
-		s.sink.Set(object)
+		s.set(object)
 	} else {
 		delete(s.known, key)
 		s.sink.Delete(key, object)
@@ -43,20 +61,52 @@ func (s *store[T]) deliver(object T, present bool) error {
 	return nil
 }
 
-func (s *store[T]) Replace(objects []any, resourceVersion string) error {
+func (s *store[T]) set(object T) {
+	s.known[Key(object)] = s.versionOf(object)
+	s.sink.Set(object)
+}
+
+func (s *store[T]) beginList() { s.lists, s.changed = s.lists+1, nil }
+
+// takePage holds a relist's changes back until it is whole, since half of one is a state that never was.
+// Nothing acts on the first list before that, so it need not be held.
+func (s *store[T]) takePage(page []T) {
+	for _, object := range page {
+		switch key, listed := Key(object), s.versionOf(object); {
+		case !s.sink.keeps(object):
+		case s.known[key].hash == listed.hash:
+			s.known[key] = listed
+		case s.hasSynced && s.sink.Trim != nil:
+			s.changed = append(s.changed, s.sink.Trim(object))
+		default:
+			s.changed = append(s.changed, object)
+		}
+	}
+	if !s.hasSynced {
+		s.sink.Lock.Lock()
+		defer s.sink.Lock.Unlock()
+		s.setChanged()
+	}
+}
+
+func (s *store[T]) setChanged() {
+	for _, object := range s.changed {
+		s.set(object)
+	}
+	s.changed = nil
+}
+
+// Replace ends a list, whose objects have come through takePage.
+func (s *store[T]) Replace(_ []any, resourceVersion string) error {
 	s.sink.Lock.Lock()
 	defer s.sink.Lock.Unlock()
-	missing := s.known
-	s.known = make(map[types.NamespacedName]struct{}, len(objects))
-	for _, object := range objects {
-		key := Key(object.(T))
-		delete(missing, key)
-		s.known[key] = struct{}{}
-		s.sink.Set(object.(T))
-	}
-	for key := range missing {
-		var unseen T
-		s.sink.Delete(key, unseen)
+	s.setChanged()
+	for key, known := range s.known {
+		if known.listedIn != s.lists {
+			var unseen T
+			delete(s.known, key)
+			s.sink.Delete(key, unseen)
+		}
 	}
 	if s.sink.Advanced != nil {
 		s.sink.Advanced(resourceVersion, true)

@@ -49,6 +49,15 @@ func (x *Index[K, V]) Remove(key K, value V) {
 	delete(x.sets, key)
 }
 
+// Clear empties key's set.
+func (x *Index[K, V]) Clear(key K) { delete(x.sets, key) }
+
+// First returns some value of key's set, or false if that is empty.
+func (x *Index[K, V]) First(key K) (V, bool) {
+	s, ok := x.sets[key]
+	return s.first, ok
+}
+
 // Len is the size of key's set.
 func (x *Index[K, V]) Len(key K) int {
 	if s, ok := x.sets[key]; ok {

@@ -25,6 +25,14 @@ type Metadata struct {
 	Finalizers  *[]string          `json:"finalizers,omitempty"`
 }
 
+// OrNil makes an empty value remove its annotation.
+func OrNil(value string) *string {
+	if value == "" {
+		return nil
+	}
+	return &value
+}
+
 // NodeSpec changes a Node's spec.
 type NodeSpec struct {
 	Unschedulable bool        `json:"unschedulable,omitempty"`

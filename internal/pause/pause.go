@@ -26,6 +26,18 @@ func Until(ctx context.Context, clk clock.Clock, d time.Duration, wake <-chan st
 	return ctx.Err()
 }
 
+// Till is Until for a deadline, where the zero time means never.
+func Till(ctx context.Context, clk clock.Clock, deadline time.Time, wake <-chan struct{}) error {
+	if !deadline.IsZero() {
+		return Until(ctx, clk, deadline.Sub(clk.Now()), wake)
+	}
+	select {
+	case <-ctx.Done():
+	case <-wake:
+	}
+	return ctx.Err()
+}
+
 // Signal wakes the reader of a channel with room for one, now or when it next waits.
 func Signal(wake chan<- struct{}) {
 	select {

@@ -6,11 +6,14 @@ import (
 	"fmt"
 	"iter"
 	"slices"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/client-go/kubernetes"
+
+	"github.com/k8s-mooring/mooring/internal/alarm"
 )
 
 // Finished reports whether the pod's phase is final.
@@ -29,6 +32,38 @@ func Terminated(pod *v1.Pod) bool {
 		!slices.ContainsFunc(pod.Status.InitContainerStatuses, mayRun) &&
 		!slices.ContainsFunc(pod.Status.ContainerStatuses, mayRun) &&
 		!slices.ContainsFunc(pod.Status.EphemeralContainerStatuses, mayRun)
+}
+
+// Deadline is when the grace period of a pod that is seen now ends, or zero if it is not being deleted.
+// That is its deletionTimestamp, unless the API server's clock is so far ahead that the whole grace is sooner.
+func Deadline(pod *v1.Pod, now time.Time) time.Time {
+	if pod.DeletionTimestamp == nil {
+		return time.Time{}
+	}
+	if grace := pod.DeletionGracePeriodSeconds; grace != nil {
+		return alarm.Sooner(pod.DeletionTimestamp.Time, now.Add(time.Duration(*grace)*time.Second))
+	}
+	return pod.DeletionTimestamp.Time
+}
+
+// LastStart is when a container of the pod last started, by its node's clock, or else when it was given its node.
+func LastStart(pod *v1.Pod) time.Time {
+	last := pod.CreationTimestamp.Time
+	for _, condition := range pod.Status.Conditions {
+		if condition.Type == v1.PodScheduled && condition.Status == v1.ConditionTrue {
+			last = alarm.Later(last, condition.LastTransitionTime.Time)
+		}
+	}
+	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+		for _, state := range []v1.ContainerState{status.State, status.LastTerminationState} {
+			if state.Running != nil {
+				last = alarm.Later(last, state.Running.StartedAt.Time)
+			} else if state.Terminated != nil {
+				last = alarm.Later(last, state.Terminated.StartedAt.Time)
+			}
+		}
+	}
+	return last
 }
 
 // ClaimName returns the claim behind one of the pod's volumes, or "".
@@ -83,17 +118,4 @@ func On(ctx context.Context, client kubernetes.Interface, node string) ([]v1.Pod
 		return nil, fmt.Errorf("list the pods of node %s: %w", node, err)
 	}
 	return list.Items, nil
-}
-
-// BoundVolume reads the PV behind a claim from the API server. It is nil while the claim is not bound.
-func BoundVolume(ctx context.Context, client kubernetes.Interface, namespace, claimName string) (*v1.PersistentVolume, error) {
-	claim, err := client.CoreV1().PersistentVolumeClaims(namespace).Get(ctx, claimName, metav1.GetOptions{})
-	if err != nil || claim.Spec.VolumeName == "" {
-		return nil, err
-	}
-	pv, err := client.CoreV1().PersistentVolumes().Get(ctx, claim.Spec.VolumeName, metav1.GetOptions{})
-	if err != nil {
-		return nil, err
-	}
-	return pv, nil
 }

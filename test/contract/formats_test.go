@@ -21,7 +21,7 @@ import (
 	"github.com/k8s-mooring/mooring/desiredstate"
 	"github.com/k8s-mooring/mooring/failover"
 	"github.com/k8s-mooring/mooring/fake"
-	"github.com/k8s-mooring/mooring/internal/keys"
+	"github.com/k8s-mooring/mooring/internal/record"
 	"github.com/k8s-mooring/mooring/reconciler"
 	"github.com/k8s-mooring/mooring/test/harness"
 )
@@ -46,7 +46,7 @@ func essentials(meta metav1.ObjectMeta) metav1.ObjectMeta {
 func produce(h *harness.H) (s stored) {
 	var once sync.Once
 	h.API().Observe(func(_, after runtime.Object) {
-		if va, ok := after.(*storagev1.VolumeAttachment); ok && va.Labels[keys.Bridge] != "" {
+		if va, ok := after.(*storagev1.VolumeAttachment); ok && va.Labels[record.KeyBridge] != "" {
 			once.Do(func() { s.Bridge = va.DeepCopy() })
 		}
 	})
@@ -114,7 +114,7 @@ func TestFormat1IsReadWhole(t *testing.T) {
 	if wait.Reason != reconciler.ReasonMounted || wait.Node != "n2" || wait.Since.Year() != 2000 || !strings.Contains(wait.Remedy, "kubelet") {
 		t.Errorf("got %+v", wait)
 	}
-	tainted := slices.ContainsFunc(s.Node.Spec.Taints, func(taint v1.Taint) bool { return taint.Key == keys.FailoverTaint(fake.Driver) })
+	tainted := slices.ContainsFunc(s.Node.Spec.Taints, func(taint v1.Taint) bool { return taint.Key == record.KeyTaint(fake.Driver) })
 	if node := actual.Node("n0"); !node.Health.MarkedDown || node.Health.MarkedRenewal.IsZero() || !node.DeadMount("data", now) || !tainted {
 		t.Errorf("got %+v", node)
 	}

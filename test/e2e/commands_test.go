@@ -8,7 +8,7 @@ import (
 
 	"github.com/k8s-mooring/mooring/fake"
 	"github.com/k8s-mooring/mooring/internal/explain"
-	"github.com/k8s-mooring/mooring/internal/keys"
+	"github.com/k8s-mooring/mooring/internal/record"
 	"github.com/k8s-mooring/mooring/reconciler"
 )
 
@@ -54,7 +54,7 @@ func TestTheExplainCommand(t *testing.T) {
 	s.Running()
 	s.Lose("n0")
 	s.Replace()
-	s.Await("the wait is on the record", func() bool { return s.Record("data", "n0").Annotations[keys.Wait] != "" })
+	s.Await("the wait is on the record", func() bool { return s.Record("data", "n0").Annotations[record.KeyWait] != "" })
 	kubeconfig := s.operator("mooring-explain")
 
 	for _, subject := range []string{"pod/new", "pvc/data", "pv/data", "node/n0", "Nodes/n1"} {

@@ -14,7 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/k8s-mooring/mooring/fake"
-	"github.com/k8s-mooring/mooring/internal/keys"
+	"github.com/k8s-mooring/mooring/internal/record"
 	"github.com/k8s-mooring/mooring/test/e2e/lab"
 	"github.com/k8s-mooring/mooring/test/harness"
 )
@@ -208,11 +208,11 @@ func TestTakingOverFromExternalAttacher(t *testing.T) {
 
 	s.sidecar()
 	s.Await("the detach is finished and the PV released", func() bool { return s.PV("leaving") == nil && s.On("leaving")() })
-	s.Await("the running pod's record is completed", func() bool { return s.Record("data", "n0").Annotations[keys.Record] != "" })
+	s.Await("the running pod's record is completed", func() bool { return s.Record("data", "n0").Annotations[record.KeyRecord] != "" })
 	s.settles(time.Second)
 	s.expectCalls(0, 1)
 	record := s.Record("data", "n0")
-	s.Expect(record.UID == uid && record.Annotations[keys.NodeID] == "i-n0" && slices.Equal(record.Finalizers, []string{"external-attacher/disk-fake-example"}),
+	s.Expect(record.UID == uid && record.Annotations[record.KeyNodeID] == "i-n0" && slices.Equal(record.Finalizers, []string{"external-attacher/disk-fake-example"}),
 		"a record that external-attacher can take back, got %+v", record.ObjectMeta)
 	s.Expect(len(s.PV("data").Finalizers) == 1, "the finalizer of a PV in use to stay")
 

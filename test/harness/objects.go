@@ -16,8 +16,9 @@ import (
 
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/fake"
-	"github.com/k8s-mooring/mooring/internal/keys"
+	"github.com/k8s-mooring/mooring/internal/nodes"
 	"github.com/k8s-mooring/mooring/internal/patch"
+	"github.com/k8s-mooring/mooring/internal/record"
 	"github.com/k8s-mooring/mooring/reconciler"
 	"github.com/k8s-mooring/mooring/test/objects"
 )
@@ -94,9 +95,9 @@ func (h *H) DeleteRecord(handle, node string) {
 func (h *H) Inherit(handle, node string) {
 	h.T.Helper()
 	h.Must(h.Cloud().Plug(handle, h.MachineID(node)))
-	h.EditPV(handle, func(pv *v1.PersistentVolume) { pv.Finalizers = append(pv.Finalizers, keys.Finalizer(fake.Driver)) })
+	h.EditPV(handle, func(pv *v1.PersistentVolume) { pv.Finalizers = append(pv.Finalizers, record.Finalizer(fake.Driver)) })
 	va := Request(handle, node)
-	va.Finalizers, va.Annotations = []string{keys.Finalizer(fake.Driver)}, map[string]string{keys.NodeID: h.MachineID(node)}
+	va.Finalizers, va.Annotations = []string{record.Finalizer(fake.Driver)}, map[string]string{record.KeyNodeID: h.MachineID(node)}
 	va.Status = storagev1.VolumeAttachmentStatus{Attached: true, AttachmentMetadata: map[string]string{"device": "/dev/" + handle}}
 	h.CreateRecord(va)
 	h.EditNodeStatus(node, func(n *v1.Node) {
@@ -207,7 +208,7 @@ func (h *H) AwaitRuns(pod, node string) time.Duration {
 // AwaitUnknown waits until a Node is Ready=Unknown.
 func (h *H) AwaitUnknown(node string) {
 	h.T.Helper()
-	h.Await(node+" is Unknown", func() bool { return mooring.HealthOf(h.Node(node)).Ready == v1.ConditionUnknown })
+	h.Await(node+" is Unknown", func() bool { return nodes.Ready(h.Node(node)).Status == v1.ConditionUnknown })
 }
 
 // AwaitClean waits until the volume is attached nowhere and there is no VolumeAttachment.

@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/k8s-mooring/mooring/internal/keys"
+	"github.com/k8s-mooring/mooring/internal/record"
 )
 
 const (
@@ -79,7 +79,7 @@ func CreateBound(ctx context.Context, client kubernetes.Interface, name string, 
 
 // Node is ready, and leaves attaching to a controller.
 func Node(name string) *v1.Node {
-	node := &v1.Node{Name: name, Annotations: map[string]string{keys.ManagedNode: "true"}}
+	node := &v1.Node{Name: name, Annotations: map[string]string{record.KeyManagedNode: "true"}}
 	node.Status.Conditions = []v1.NodeCondition{{Type: v1.NodeReady, Status: v1.ConditionTrue}}
 	node.Status.NodeInfo.BootID = "boot-" + name
 	return node

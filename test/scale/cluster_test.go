@@ -15,7 +15,7 @@ import (
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/actualstate"
 	"github.com/k8s-mooring/mooring/fake"
-	"github.com/k8s-mooring/mooring/internal/keys"
+	"github.com/k8s-mooring/mooring/internal/record"
 	"github.com/k8s-mooring/mooring/reconciler"
 	"github.com/k8s-mooring/mooring/test/harness"
 	"github.com/k8s-mooring/mooring/test/objects"
@@ -73,7 +73,7 @@ func newCluster(b *testing.B, disks int) *cluster {
 			must(c.CoreV1().Pods(fake.Namespace).Create(ctx, objects.Pod(diskName(i), nodeName(n), diskName(i)), create))
 			check(c.cloud.Plug(diskName(i), machine))
 			va := harness.Request(diskName(i), nodeName(n))
-			va.Finalizers, va.Annotations = []string{keys.Finalizer(fake.Driver)}, actualstate.Saved{
+			va.Finalizers, va.Annotations = []string{record.Finalizer(fake.Driver)}, actualstate.Saved{
 				Handle: diskName(i), ClaimNamespace: fake.Namespace, ClaimName: diskName(i),
 				NodeID: machine, NodeUID: node.UID, BootID: node.Status.NodeInfo.BootID, Fences: true, Owned: true,
 			}.Annotations()

@@ -9,7 +9,7 @@ import (
 
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/fake"
-	"github.com/k8s-mooring/mooring/internal/keys"
+	"github.com/k8s-mooring/mooring/internal/record"
 	"github.com/k8s-mooring/mooring/reconciler"
 	"github.com/k8s-mooring/mooring/test/harness"
 )
@@ -50,7 +50,7 @@ var Volumes = []Case{
 		// Real time has no bound here; the benchmarks have that.
 		h.Expect(h.API() == nil || took < time.Second, "no timer on the way, but it took %s", took)
 		h.Expect(h.Calls(fake.OpDetach)[0].Force, "a forced detach")
-		h.Expect(strings.Contains(h.Node("n0").Annotations[keys.DeadMounts(fake.Driver)], `"data"`), "a dead mount on record")
+		h.Expect(strings.Contains(h.Node("n0").Annotations[record.KeyDeadMounts(fake.Driver)], `"data"`), "a dead mount on record")
 		h.AwaitEvent("ForcedDetach")
 	}},
 	{Name: "an unfenced volume stays, says why, and leaves when the node is Down", NonFencing: true, Run: func(h *harness.H) {
@@ -61,7 +61,7 @@ var Volumes = []Case{
 		wait := h.AwaitReason("data", "n1", reconciler.ReasonCannotFence)
 		event := h.AwaitEvent(string(reconciler.ReasonCannotFence))
 		h.Expect(strings.Contains(event.Note, wait.Message), "the Event to say %q, got %q", wait.Message, event.Note)
-		h.Await("the record says why", func() bool { return strings.Contains(h.Record("data", "n0").Annotations[keys.Wait], wait.Message) })
+		h.Await("the record says why", func() bool { return strings.Contains(h.Record("data", "n0").Annotations[record.KeyWait], wait.Message) })
 		h.Expect(len(h.Calls(fake.OpDetach)) == 0, "no detach")
 
 		node := h.Node("n0")

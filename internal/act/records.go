@@ -1,0 +1,167 @@
+package act
+
+import (
+	"errors"
+	"fmt"
+
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	storageclient "k8s.io/client-go/kubernetes/typed/storage/v1"
+
+	"github.com/k8s-mooring/mooring"
+	"github.com/k8s-mooring/mooring/actualstate"
+	"github.com/k8s-mooring/mooring/internal/apierr"
+	"github.com/k8s-mooring/mooring/internal/cluster"
+	"github.com/k8s-mooring/mooring/internal/patch"
+	"github.com/k8s-mooring/mooring/internal/plan"
+	"github.com/k8s-mooring/mooring/internal/text"
+)
+
+// Every write to a VolumeAttachment holds only at the version that it was decided on,
+// and returns once the watch has delivered it.
+
+// codeResourceExhausted is the gRPC code by which a kubelet learns that its node is full.
+const codeResourceExhausted = 8
+
+func (w *worker) attachments() storageclient.VolumeAttachmentInterface {
+	return w.Model.Client.StorageV1().VolumeAttachments()
+}
+
+// written waits for the watch to deliver a write. If that was to the main record, it becomes w.main.
+func (w *worker) written(verb, name string, stored *storagev1.VolumeAttachment, err error) error {
+	if err != nil {
+		return fmt.Errorf("%s VolumeAttachment %s: %w", verb, name, err)
+	}
+	var overtaken bool
+	err = w.Model.Await(w.ctx, w.step.Placement, func(s *cluster.State) bool {
+		if !cluster.Reached(s.RecordVersion, stored.ResourceVersion) {
+			return false
+		}
+		r := s.Actual.Record(name)
+		overtaken = r == nil || r.ResourceVersion != stored.ResourceVersion
+		if a := s.Actual.Attachment(w.step.Placement); !overtaken && a != nil && a.Main == r {
+			w.main = r
+			s.Own(w.step.Placement)
+		}
+		return true
+	})
+	if err == nil && overtaken {
+		return apierr.ErrStale
+	}
+	return err
+}
+
+func (w *worker) patchRecord(r *actualstate.Record, change patch.Metadata) error {
+	change.ResourceVersion = r.ResourceVersion
+	stored, err := w.attachments().Patch(w.ctx, r.Name, types.MergePatchType, patch.JSON(patch.Merge{Metadata: change}), metav1.PatchOptions{})
+	return w.written("patch", r.Name, stored, err)
+}
+
+// storeRecord creates the main record, or claims and completes the one that exists.
+func (w *worker) storeRecord() error {
+	va := w.step.VolumeAttachment()
+	if w.main == nil {
+		stored, err := w.attachments().Create(w.ctx, va, metav1.CreateOptions{})
+		return w.written("create", va.Name, stored, err)
+	}
+	change := patch.Metadata{Annotations: map[string]*string{}}
+	for key, value := range va.Annotations {
+		change.Annotations[key] = &value
+	}
+	if w.step.ClearOverride {
+		change.Annotations[mooring.AnnotationOverride] = nil
+	}
+	if !w.main.Finalizer {
+		change.Finalizers = new(append(va.Finalizers, w.main.OtherFinalizers...))
+	}
+	return w.patchRecord(w.main, change)
+}
+
+func (w *worker) storeStatus(r *actualstate.Record, attached bool, publishContext map[string]string) error {
+	// The status subresource ignores the rest of the object, and an update costs the server less than a patch.
+	stored, err := w.attachments().UpdateStatus(w.ctx, &storagev1.VolumeAttachment{
+		Name: r.Name, UID: r.UID, ResourceVersion: r.ResourceVersion,
+		Status: storagev1.VolumeAttachmentStatus{Attached: attached, AttachmentMetadata: publishContext},
+	}, metav1.UpdateOptions{})
+	return w.written("set the status of", r.Name, stored, err)
+}
+
+// storeAttached changes the status with no call, so it leaves the publish context as it is.
+func (w *worker) storeAttached(attached bool) error {
+	return w.patchStatus(statusPatch{Attached: &attached})
+}
+
+// statusPatch clears each error that it does not set.
+type statusPatch struct {
+	Attached    *bool        `json:"attached,omitempty"`
+	AttachError *volumeError `json:"attachError"`
+	DetachError *volumeError `json:"detachError"`
+}
+
+func (w *worker) patchStatus(status statusPatch) error {
+	change := patch.JSON(struct {
+		Metadata patch.Metadata `json:"metadata"`
+		Status   statusPatch    `json:"status"`
+	}{patch.Metadata{ResourceVersion: w.main.ResourceVersion}, status})
+	stored, err := w.attachments().Patch(w.ctx, w.main.Name, types.MergePatchType, change, metav1.PatchOptions{}, "status")
+	return w.written("set the status of", w.main.Name, stored, err)
+}
+
+// volumeError always has errorCode, so that a merge patch clears an earlier one.
+type volumeError struct {
+	Time      metav1.Time `json:"time"`
+	Message   string      `json:"message"`
+	ErrorCode *int32      `json:"errorCode"`
+}
+
+// codedError is an error with a gRPC status code, such as package csi returns.
+type codedError interface {
+	error
+	Code() int32
+}
+
+func (w *worker) storeError(cause error) error {
+	failure := &volumeError{Time: metav1.NewTime(w.now()), Message: text.Line(cause.Error())}
+	if failure.Message == w.main.Error {
+		return nil
+	}
+	if w.step.Action == plan.Detach {
+		return w.patchStatus(statusPatch{DetachError: failure})
+	}
+	if errors.Is(cause, mooring.ErrNodeFull) {
+		failure.ErrorCode = new(int32(codeResourceExhausted))
+	} else if coded, ok := errors.AsType[codedError](cause); ok {
+		failure.ErrorCode = new(coded.Code())
+	}
+	return w.patchStatus(statusPatch{AttachError: failure})
+}
+
+func (w *worker) deleteRecord(r *actualstate.Record) error {
+	err := w.attachments().Delete(w.ctx, r.Name, metav1.DeleteOptions{
+		Preconditions: &metav1.Preconditions{UID: &r.UID, ResourceVersion: &r.ResourceVersion},
+	})
+	if err != nil {
+		return fmt.Errorf("delete VolumeAttachment %s: %w", r.Name, err)
+	}
+	return w.awaitRecord(r, func(now *actualstate.Record) bool { return now.Deleting })
+}
+
+func (w *worker) removeFinalizer(r *actualstate.Record) error {
+	change := patch.Merge{Metadata: patch.Metadata{ResourceVersion: r.ResourceVersion, Finalizers: &r.OtherFinalizers}}
+	if _, err := w.attachments().Patch(w.ctx, r.Name, types.MergePatchType, patch.JSON(change), metav1.PatchOptions{}); err != nil {
+		return fmt.Errorf("remove the finalizer of VolumeAttachment %s: %w", r.Name, err)
+	}
+	return w.awaitRecord(r, func(now *actualstate.Record) bool { return now.ResourceVersion != r.ResourceVersion })
+}
+
+// awaitRecord waits until r is gone, or done is true of what it has become.
+func (w *worker) awaitRecord(r *actualstate.Record, done func(*actualstate.Record) bool) error {
+	return w.Model.Await(w.ctx, w.step.Placement, func(s *cluster.State) bool {
+		now := s.Actual.Record(r.Name)
+		if now == nil {
+			s.Own(w.step.Placement)
+		}
+		return now == nil || now.UID != r.UID || done(now)
+	})
+}

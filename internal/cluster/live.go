@@ -1,0 +1,78 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
+
+	"github.com/k8s-mooring/mooring"
+	"github.com/k8s-mooring/mooring/internal/apierr"
+	"github.com/k8s-mooring/mooring/internal/machine"
+	"github.com/k8s-mooring/mooring/internal/pods"
+)
+
+// A watch can lag by any amount. So before anything is taken by force, what that rests on is
+// read from the API server. Each function here returns once the caches know as much as its read.
+
+// Proof is what [Model.Prove] read and the caches do not keep. It is shared: read it only.
+type Proof struct{ Pods []v1.Pod }
+
+// Prove reads a node's pods, then the Node, then its Lease. Concurrent callers share the reads.
+func (m *Model) Prove(ctx context.Context, node string) (Proof, error) {
+	return m.proofs.Do(ctx, node, func() (proof Proof, err error) {
+		if proof.Pods, err = pods.On(ctx, m.Client, node); err == nil {
+			err = m.RefreshMachine(ctx, node)
+		}
+		return proof, err
+	})
+}
+
+// RefreshMachine reads a Node and its Lease.
+func (m *Model) RefreshMachine(ctx context.Context, node string) error {
+	if err := m.RefreshNode(ctx, node); err != nil {
+		return err
+	}
+	before := m.Get(func(s *State) machine.Renewal { return s.Actual.Machines().Renewal(node) })
+	lease, err := machine.ReadLease(ctx, m.Client, node)
+	if lease == nil {
+		return err
+	}
+	return m.Get(func(s *State) error {
+		if s.Actual.Machines().Renewal(node) != before { // the watch may be ahead of this reading
+			return apierr.ErrStale
+		}
+		s.Actual.SetLease(lease, s.Now)
+		return nil
+	})
+}
+
+// RefreshNode reads a Node.
+func (m *Model) RefreshNode(ctx context.Context, name string) error {
+	known := m.Get(func(s *State) machine.Identity { return s.Actual.Machines().Present(name) })
+	node, err := apierr.Optional(m.Client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{}))
+	switch {
+	case err != nil:
+		return fmt.Errorf("read node %s: %w", name, err)
+	case node != nil:
+		return m.AwaitNode(ctx, node)
+	}
+	return m.Await(ctx, mooring.Placement{Node: name}, func(s *State) bool {
+		return !s.Actual.Node(name).Exists || s.Actual.Machines().Present(name).NodeUID != known.NodeUID
+	})
+}
+
+// AwaitNode returns once the watch has delivered this version of a Node, or a later one.
+func (m *Model) AwaitNode(ctx context.Context, node *v1.Node) error {
+	return m.Await(ctx, mooring.Placement{Node: node.Name}, func(s *State) bool {
+		return Reached(s.Actual.Node(node.Name).ResourceVersion, node.ResourceVersion) || s.Actual.Machines().Former(node.Name).NodeUID == node.UID
+	})
+}
+
+// Reached reports whether a resourceVersion is the target or later.
+func Reached(version, target string) bool {
+	order, err := resourceversion.CompareResourceVersion(version, target)
+	return version == target || err == nil && order > 0
+}

@@ -1,0 +1,266 @@
+// Package nodestatus keeps each Node's volumesAttached, and the driver's annotations on it, in line with the decision.
+package nodestatus
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"sync"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/klog/v2"
+
+	"github.com/k8s-mooring/mooring"
+	"github.com/k8s-mooring/mooring/internal/apierr"
+	"github.com/k8s-mooring/mooring/internal/cluster"
+	"github.com/k8s-mooring/mooring/internal/patch"
+	"github.com/k8s-mooring/mooring/internal/pause"
+)
+
+const (
+	maxWrites = 32
+	// linger is the longest that a write to a Node waits for that node's other actions to join it.
+	linger = 100 * time.Millisecond
+	// conflictTries is how often one pass goes on after losing to another writer of the Node.
+	conflictTries = 5
+	passTimeout   = time.Minute
+)
+
+// Writer runs one goroutine for each Node that needs writing. It is safe for concurrent use.
+type Writer struct {
+	ctx   context.Context
+	model *cluster.Model
+	// load returns how many of a node's actions are running and queued.
+	load    func(node string) (running, queued int)
+	slots   chan struct{}
+	running sync.WaitGroup
+
+	mu      sync.Mutex
+	nodes   map[string]*pending
+	repairs map[string]repairs
+	sweptAt time.Time
+}
+
+// pending is the work on one Node.
+type pending struct {
+	dirty bool
+	// flushes are the detaches that wait for a live read. If one is a rescue, the write waits for no slot.
+	flushes []chan error
+	rescue  bool
+	wake    chan struct{}
+	// err is the last failure. While backingOff, a detach fails at once and frees its slot.
+	err        error
+	backingOff bool
+}
+
+// New returns a Writer whose goroutines end with ctx.
+func New(ctx context.Context, model *cluster.Model, load func(node string) (running, queued int)) *Writer {
+	return &Writer{ctx: ctx, model: model, load: load, slots: make(chan struct{}, maxWrites), nodes: map[string]*pending{}, repairs: map[string]repairs{}}
+}
+
+// Wait returns once its goroutines have ended. No other method may be called from then on.
+func (w *Writer) Wait() { w.running.Wait() }
+
+// Check starts a write if the Node needs one. Unless thorough it looks only at the annotations,
+// since an entry changes only with its placement, for which there is [Writer.Sync].
+func (w *Writer) Check(s *cluster.State, name string, thorough bool) {
+	differs := s.Plan().NodeAnnotations(name) != nil
+	if thorough && !differs {
+		_, differs = s.Plan().NodePatch(name)
+	}
+	if differs {
+		_ = w.Sync(name)
+	}
+}
+
+// Sync starts a write to the Node. It returns why the last one failed, if it did.
+func (w *Writer) Sync(name string) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	err := w.start(name).err
+	if _, throttled := apierr.Throttled(err); throttled { // that is no volume's fault
+		return nil
+	}
+	return err
+}
+
+// Flush returns once the Node is in line, and the model has seen a read of it that began after this call.
+func (w *Writer) Flush(ctx context.Context, name string, rescue bool) error {
+	flushed := make(chan error, 1)
+	w.mu.Lock()
+	p := w.start(name)
+	if p.backingOff {
+		flushed <- p.err
+	} else {
+		p.flushes, p.rescue = append(p.flushes, flushed), p.rescue || rescue
+	}
+	w.mu.Unlock()
+	pause.Signal(p.wake)
+	select {
+	case err := <-flushed:
+		return err
+	case <-ctx.Done():
+		return fmt.Errorf("wait for the status of node %s to be written: %w", name, ctx.Err())
+	}
+}
+
+// ActionEnded says that one of a node's actions has ended, so that a write need not wait for it. After a call, a write is no repair.
+func (w *Writer) ActionEnded(name string, called, rescue bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if called {
+		delete(w.repairs, name)
+	}
+	if p := w.nodes[name]; p != nil {
+		p.rescue = p.rescue || rescue
+		pause.Signal(p.wake)
+	}
+}
+
+func (w *Writer) start(name string) *pending {
+	p := w.nodes[name]
+	if p == nil {
+		p = &pending{wake: make(chan struct{}, 1)}
+		w.nodes[name] = p
+		w.running.Go(func() { w.run(name, p) })
+	}
+	p.dirty = true
+	return p
+}
+
+func (w *Writer) run(name string, p *pending) {
+	for failures := 0; w.gather(name, p) == nil; {
+		changed, done, err := w.pass(name, p)
+		if changed {
+			w.tellPlacements(name, err)
+		}
+		if done {
+			return
+		}
+		if err == nil {
+			failures = 0
+		} else if failures++; w.ctx.Err() == nil {
+			klog.FromContext(w.ctx).Error(err, "Cannot write the node's status, will retry", "node", name)
+			_ = pause.For(w.ctx, w.model.Clock, apierr.Delay(err, failures))
+		}
+	}
+}
+
+// gather waits, briefly, while other actions on the node are about to need a write too. A lone one does not wait.
+func (w *Writer) gather(name string, p *pending) error {
+	clk := w.model.Clock
+	for deadline := clk.Now().Add(linger); ; {
+		running, queued := w.load(name)
+		w.mu.Lock()
+		p.backingOff = false
+		var left time.Duration
+		// Detaches that wait here keep others queued, so those may be waiting for them.
+		if running > len(p.flushes) || queued > 0 && len(p.flushes) == 0 {
+			left = deadline.Sub(clk.Now())
+		}
+		if r, repairing := w.repairs[name]; repairing && len(p.flushes) == 0 {
+			left = max(left, r.next().Sub(clk.Now()))
+		}
+		w.mu.Unlock()
+		if left <= 0 {
+			return w.ctx.Err()
+		}
+		if err := pause.Until(w.ctx, clk, left, p.wake); err != nil {
+			return err
+		}
+	}
+}
+
+// pass writes once. changed is true if that failed or has stopped failing, and done if there is no more to do.
+func (w *Writer) pass(name string, p *pending) (changed, done bool, err error) {
+	defer w.takeSlot(p)()
+	w.mu.Lock()
+	flushes := p.flushes
+	p.flushes, p.dirty, p.rescue = nil, false, false
+	w.mu.Unlock()
+	err = w.write(name, len(flushes) > 0)
+
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if p.backingOff = err != nil; p.backingOff {
+		flushes, p.flushes = append(flushes, p.flushes...), nil
+	}
+	for _, flushed := range flushes {
+		flushed <- err
+	}
+	changed, p.err = err != nil || p.err != nil, err
+	if done = err == nil && !p.dirty; done {
+		delete(w.nodes, name)
+	}
+	return changed, done, err
+}
+
+func (w *Writer) takeSlot(p *pending) (release func()) {
+	for {
+		w.mu.Lock()
+		rescue := p.rescue
+		w.mu.Unlock()
+		if rescue {
+			return func() {}
+		}
+		select {
+		case w.slots <- struct{}{}:
+			return func() { <-w.slots }
+		case <-p.wake:
+		}
+	}
+}
+
+// tellPlacements has a node's volumes say why they wait, or retry at once.
+func (w *Writer) tellPlacements(name string, err error) {
+	placements := w.model.Get(func(s *cluster.State) []mooring.Placement { return s.Actual.On(name) })
+	if err == nil {
+		w.model.Publish(cluster.Changes{Retries: placements})
+	} else {
+		w.model.Publish(cluster.Changes{Placements: placements})
+	}
+}
+
+func (w *Writer) write(name string, mustRead bool) error {
+	ctx, cancel := context.WithTimeout(w.ctx, passTimeout)
+	defer cancel()
+	for range conflictTries {
+		var c patch.Merge
+		var differs bool
+		w.model.Read(func(s *cluster.State) { c, differs = s.Plan().NodePatch(name) })
+		if !differs && !mustRead {
+			return nil
+		}
+		if differs {
+			node, err := w.model.Client.CoreV1().Nodes().Patch(ctx, name, types.MergePatchType, patch.JSON(c), metav1.PatchOptions{}, "status")
+			if err == nil && node.ResourceVersion != c.Metadata.ResourceVersion {
+				w.countWrite(name)
+				return w.model.AwaitNode(ctx, node)
+			}
+			if err == nil || !apierr.Stale(err) {
+				return fmt.Errorf("write the status of node %s: %w", name, cmp.Or(err, errUndone))
+			}
+		}
+		if err := w.model.RefreshNode(ctx, name); err != nil {
+			return err
+		}
+		mustRead = false
+	}
+	return errors.New("write the status of node " + name + ": others keep changing the Node")
+}
+
+var errUndone = errors.New("the write had no effect")
+
+func (w *Writer) countWrite(name string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	now := w.model.Clock.Now()
+	if w.repairs[name] = w.repairs[name].after(now); now.Sub(w.sweptAt) > lastRepairDelay {
+		maps.DeleteFunc(w.repairs, func(_ string, r repairs) bool { return r.isOver(now) })
+		w.sweptAt = now
+	}
+}

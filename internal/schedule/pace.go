@@ -1,0 +1,135 @@
+package schedule
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/k8s-mooring/mooring"
+	"github.com/k8s-mooring/mooring/internal/alarm"
+)
+
+// firstPatience is how many calls must succeed on a narrowed machine before it is tried wider.
+// Each narrowing makes that eight times as many.
+const firstPatience = 4
+
+// pace is what has been learned of how many calls a machine takes at once.
+// It starts wide, since some drivers batch what arrives together.
+type pace struct {
+	places int
+	// refused has the jobs that were refused as busy and wait to try again. They narrow the machine once
+	// there are two, since one may be a bad volume, and change places only once one of them has succeeded.
+	refused  []*Job
+	narrowed bool
+	// answered counts the calls that have ended in any other way, and streak the successes while others waited.
+	answered, streak, patience int
+}
+
+// attempt is a job's latest call.
+type attempt struct {
+	began time.Time
+	// crowd is how many others were in flight as it began, and answeredBefore how many had been answered.
+	crowd, answeredBefore int
+	// refused is true once the job has been refused for lack of a place. The machine then had taken so many.
+	refused bool
+	taken   int
+}
+
+// window is how many calls the machine gets at once.
+func (p *pace) window() int {
+	if p.narrowed {
+		return p.narrowest()
+	}
+	return p.places
+}
+
+func (p *pace) narrowest() int {
+	most := p.places
+	for _, j := range p.refused {
+		most = min(most, j.taken)
+	}
+	return most
+}
+
+func (p *pace) forget(j *Job) {
+	p.refused = slices.DeleteFunc(p.refused, func(other *Job) bool { return other == j })
+	p.narrowed = p.narrowed && len(p.refused) > 1
+}
+
+func (m *machine) inFlight() (n int) {
+	for _, j := range m.placed {
+		if j.phase == calling {
+			n++
+		}
+	}
+	return n
+}
+
+// hasPlaceFor reports whether a job may have a place, and if not, when it may although no call ends.
+// A call that takes far longer than the others may hang for its own reasons, so it keeps no first try out.
+func (s *Scheduler) hasPlaceFor(j *Job, now time.Time) (free bool, recheck time.Time) {
+	m := j.machine
+	switch {
+	case j.refused:
+		return len(m.placed) < m.narrowest(), recheck
+	case len(m.placed) >= s.limits.MaxCallsPerNode:
+		return false, recheck
+	case len(m.placed) < m.window():
+		return true, recheck
+	}
+	taken := 0
+	for _, other := range m.placed {
+		straggles := other.began.Add(max(time.Second, 2*s.typical))
+		if other.phase != calling || s.typical == 0 {
+			taken++
+		} else if now.Before(straggles) {
+			taken, recheck = taken+1, alarm.Sooner(recheck, straggles)
+		}
+	}
+	return taken < m.window(), recheck
+}
+
+// learn takes in the result of a call. It returns true if the job should wait for a place and try again, with no backoff.
+func (s *Scheduler) learn(j *Job, err error, now time.Time) (again bool) {
+	m := j.machine
+	if !errors.Is(err, mooring.ErrMachineBusy) {
+		if m.answered++; err == nil {
+			s.typical = max(now.Sub(j.began), s.typical*9/10, time.Nanosecond)
+			s.succeeded(j)
+		}
+		m.forget(j)
+		return false
+	}
+	taken := m.inFlight() + m.answered - j.answeredBefore
+	_, delayAsked := errors.AsType[*mooring.RetryAfterError](err)
+	switch {
+	// The machine took none of our calls, so it is not those that it is busy with.
+	case taken == 0:
+		m.refused, m.narrowed = nil, false
+		return false
+	// It had a place and is refused again, or is known to be a bad volume.
+	case j.refused && j.crowd < m.narrowest(), j.lane == retryLane, delayAsked:
+		m.forget(j)
+		return false
+	}
+	if !slices.Contains(m.refused, j) {
+		m.refused = append(m.refused, j)
+	}
+	j.refused, j.taken, m.narrowed = true, taken, m.narrowed || len(m.refused) > 1
+	return true
+}
+
+func (s *Scheduler) succeeded(j *Job) {
+	m := j.machine
+	switch {
+	case j.refused && m.narrowed && m.narrowest() < m.places:
+		m.places, m.streak, m.patience = m.narrowest(), 0, min(m.patience*8, 1024)
+		s.taught = m.places
+	case m.inFlight()+1 >= m.places && len(m.refused) == 0 && (len(m.waiting) > 0 || m.places > s.taught):
+		if m.streak++; m.streak >= m.patience {
+			// This width has been borne out, so new machines may start from it.
+			s.taught = max(s.taught, m.places)
+			m.places, m.streak = min(2*m.places, s.limits.MaxCallsPerNode), 0
+		}
+	}
+}

@@ -1,0 +1,168 @@
+package reconciler
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/k8s-mooring/mooring"
+	"github.com/k8s-mooring/mooring/internal/act"
+	"github.com/k8s-mooring/mooring/internal/alarm"
+	"github.com/k8s-mooring/mooring/internal/cluster"
+	"github.com/k8s-mooring/mooring/internal/drift"
+	"github.com/k8s-mooring/mooring/internal/eventsink"
+	"github.com/k8s-mooring/mooring/internal/nodestatus"
+	"github.com/k8s-mooring/mooring/internal/pause"
+	"github.com/k8s-mooring/mooring/internal/plan"
+	"github.com/k8s-mooring/mooring/internal/schedule"
+	"github.com/k8s-mooring/mooring/internal/waits"
+)
+
+// loop is the Controller while it acts. Each of its parts owns its state.
+type loop struct {
+	*Controller
+	changes   *cluster.Subscription
+	scheduler *schedule.Scheduler
+	actor     *act.Actor
+	nodes     *nodestatus.Writer
+	drift     *drift.Checker
+	board     *waits.Board
+	// rechecks has when a decision changes by itself. A key with no handle stands for the Node.
+	rechecks alarm.Set[mooring.Placement]
+	running  sync.WaitGroup
+}
+
+// run is the whole flow: take what has been observed, decide on what that touches, and start what may start.
+func (l *loop) run(ctx context.Context) {
+	for next := (time.Time{}); pause.Till(ctx, l.config.Clock, next, l.changes.Wake) == nil; {
+		l.changes.Take(func(s *cluster.State, changes cluster.Changes) {
+			decision := s.Plan()
+			for handle, nodes := range l.touched(s, changes) {
+				steps := decision.Around(handle, nodes...)
+				// Those who wait for a node are told what that one waits for.
+				if l.follow(s, steps) && !steps[0].MultiNode {
+					l.follow(s, decision.Volume(handle, nodes...))
+				}
+			}
+			for _, job := range l.scheduler.Start() {
+				l.start(ctx, s, job)
+			}
+			l.pulse.Store(new(s.Now))
+			next = alarm.Sooner(s.Now.Add(pulseInterval), alarm.Sooner(l.rechecks.Next(), l.scheduler.Next()))
+		})
+	}
+}
+
+// touched passes on what concerns whole nodes, and returns the placements to decide, as nodes by handle.
+func (l *loop) touched(s *cluster.State, c cluster.Changes) map[string][]string {
+	for p := range l.rechecks.Due(s.Now) {
+		if p.Handle == "" {
+			c.Nodes = append(c.Nodes, p.Node)
+		} else {
+			c.Placements = append(c.Placements, p)
+		}
+	}
+	for _, node := range cluster.Distinct(c.Machines) {
+		c.Retries = append(c.Retries, s.Placements(node)...)
+		l.checkNode(s, node, true)
+		if state := l.board.AnnounceVerdict(s.View, node); state != "" {
+			l.metrics.earlyVerdict(state)
+		}
+	}
+	for _, node := range cluster.Distinct(c.Nodes) {
+		l.checkNode(s, node, false)
+	}
+	for _, node := range c.CSINodes {
+		l.scheduler.SlotFreed(node)
+	}
+	l.scheduler.Forgive(c.Retries)
+	byHandle := map[string][]string{}
+	for _, list := range [][]mooring.Placement{c.Placements, c.Retries, l.scheduler.Due()} {
+		for _, p := range list {
+			byHandle[p.Handle] = append(byHandle[p.Handle], p.Node)
+		}
+	}
+	return byHandle
+}
+
+func (l *loop) checkNode(s *cluster.State, name string, thorough bool) {
+	l.nodes.Check(s, name, thorough)
+	// A dead mount is kept on a new Node until that has had time to report it.
+	if node := s.Actual.Node(name); node.DeadMounts != "" && s.Now.Before(node.Settled) {
+		l.rechecks.Put(mooring.Placement{Node: name}, node.Settled)
+	}
+}
+
+// follow hands each of one volume's steps to the parts that act on it. It reports whether a holder's wait has changed.
+func (l *loop) follow(s *cluster.State, steps []Step) (causeChanged bool) {
+	for i := range steps {
+		step := &steps[i]
+		p, quiet := step.Placement, s.QuietUntil(step.Placement)
+		if node := s.Actual.Node(p.Node); node.Exists && node.Advertises(p.Handle) != step.Advertise {
+			if err := l.nodes.Sync(p.Node); err != nil && step.Action == None && step.Wait.Reason == "" {
+				step.Wait = plan.WaitFor(ReasonAPIError, p.Node, err.Error())
+			}
+		}
+		status := l.scheduler.Want(schedule.Task{
+			Placement: p, Action: step.Action, MultiNode: step.MultiNode, NotBefore: quiet, RetryBy: step.RetryBy,
+			Rescue: step.Action == Detach && !step.State.MayBeLive(),
+		})
+		causeChanged = l.board.Post(s.View, step, status) && s.Actual.Attachment(p) != nil || causeChanged
+		due, later := l.board.AnnotationDue(s.View, p)
+		if due && !quiet.IsZero() {
+			later = quiet
+		} else if due && !status.Busy {
+			l.scheduler.Aside(p, step.MultiNode)
+		}
+		step.Recheck = alarm.Sooner(step.Recheck, later)
+		l.drift.Awaits(p, step.AwaitsListing)
+		l.board.AnnounceFencing(step.Fencing)
+	}
+	for i := range steps { // after all are posted, since one's wait may explain another's
+		l.rechecks.Put(steps[i].Placement, alarm.Sooner(steps[i].Recheck, l.board.Announce(s.View, steps[i].Placement)))
+	}
+	return causeChanged
+}
+
+func (l *loop) start(ctx context.Context, s *cluster.State, job *schedule.Job) {
+	if job.Action == schedule.Annotate {
+		l.board.Annotating(job.Placement, s.Now)
+	}
+	l.running.Go(func() {
+		job.Finish(l.actor.Do(ctx, job))
+		l.nodes.ActionEnded(job.Node, job.Action == Attach || job.Action == Detach, job.IsRescue())
+	})
+}
+
+// lead wires the parts together, and runs them until ctx ends.
+func (c *Controller) lead(ctx context.Context) {
+	config, logger := c.config, klog.FromContext(ctx)
+	l := &loop{Controller: c, changes: c.model.Subscribe()}
+	l.scheduler = schedule.New(schedule.Limits{
+		MaxCalls: config.MaxCalls, MaxCallsPerNode: config.MaxCallsPerNode, RetryInitial: config.RetryInitial, RetryMax: config.RetryMax,
+	}, config.Clock, l.changes.Wake)
+	events := eventsink.NewOutbox(eventsink.Sink{Client: c.model.Client, Recorder: config.Recorder}, config.Clock, l.scheduler.Backlogged)
+	l.nodes = nodestatus.New(ctx, c.model, l.scheduler.Load)
+	l.drift = drift.New(c.model, c.meter, events, config.DriftInterval)
+	l.board = waits.NewBoard(config.Mode, events, logger)
+	l.actor = &act.Actor{
+		Model: c.model, Meter: c.meter, Events: events, FlushNode: l.nodes.Flush, TimedOut: l.drift.TimedOut, Forced: c.metrics.forced,
+		Annotation: func(p mooring.Placement) string {
+			return c.model.Get(func(*cluster.State) string { return l.board.Own(p).Annotation() })
+		},
+	}
+	logger.Info("Caches are full, starting", "mode", config.Mode)
+	c.loop.Store(l)
+	l.running.Go(func() { events.Run(ctx) })
+	l.running.Go(func() { l.drift.Run(ctx) })
+	l.run(ctx)
+
+	logger.Info("Stopping")
+	c.loop.Store(nil)
+	c.pulse.Store(nil)
+	l.changes.Close()
+	l.running.Wait()
+	l.nodes.Wait()
+}
