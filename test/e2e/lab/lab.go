@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"testing"
@@ -26,8 +25,18 @@ import (
 	"github.com/k8s-mooring/mooring/fake/csidriver"
 )
 
-// Root is the repository, as seen from a test in this module's top folder.
-const Root = "../.."
+// Root is the repository's folder.
+var Root = findRoot()
+
+func findRoot() string {
+	dir, err := os.Getwd()
+	for ; err == nil && dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		if _, err := os.Stat(filepath.Join(dir, "cmd", "mooring")); err == nil {
+			return dir
+		}
+	}
+	return "."
+}
 
 // Account is the user that deploy/rbac grants its roles to.
 const Account = "system:serviceaccount:kube-system:mooring"
@@ -62,8 +71,8 @@ rules:
   - {level: Metadata, verbs: [create, update, patch, delete]}
 `
 
-// Start returns a running control plane, which stops with the test.
-func Start(t testing.TB) *Lab {
+// Start returns a running control plane, which stops with the test. Each of adjust may change the API server's settings.
+func Start(t testing.TB, adjust ...func(*envtest.APIServer)) *Lab {
 	t.Helper()
 	// Not t.TempDir: a socket's path must be short.
 	dir, err := os.MkdirTemp("", "mooring")
@@ -77,6 +86,9 @@ func Start(t testing.TB) *Lab {
 		Set("audit-policy-file", l.Write("audit.yaml", auditPolicy)).Set("audit-log-path", filepath.Join(dir, "audit.log")).Set("audit-log-maxsize", "2000").
 		Set("feature-gates", "MutableCSINodeAllocatableCount=true"). // keeps attachError.errorCode
 		Set("shutdown-watch-termination-grace-period", "1s")
+	for _, change := range adjust {
+		change(server)
+	}
 	l.env = &envtest.Environment{
 		UseExistingCluster: new(false), ControlPlaneStartTimeout: time.Minute, ControlPlaneStopTimeout: time.Minute,
 		ControlPlane: envtest.ControlPlane{APIServer: server, Etcd: &envtest.Etcd{Path: Binary(t, "etcd")}},
@@ -122,13 +134,10 @@ func (l *Lab) Kubeconfig(user string, groups ...string) string {
 // Admin is Kubeconfig for a user who may do anything.
 func (l *Lab) Admin(user string) string { return l.Kubeconfig(user, "system:masters") }
 
-// Kubectl runs kubectl as an administrator.
-func (l *Lab) Kubectl(args ...string) {
+// Kubectl runs kubectl as an administrator, and returns what it printed.
+func (l *Lab) Kubectl(args ...string) string {
 	l.T.Helper()
-	args = slices.Concat([]string{l.Admin("admin"), "--cache-dir=" + l.Dir}, args)
-	if out, err := exec.CommandContext(l.T.Context(), Binary(l.T, "kubectl"), args...).CombinedOutput(); err != nil {
-		l.T.Fatalf("kubectl %v: %v\n%s", args, err, out)
-	}
+	return l.Run(Binary(l.T, "kubectl"), slices.Concat([]string{l.Admin("admin"), "--cache-dir=" + l.Dir}, args)...)
 }
 
 // Apply applies folders of deploy/.
@@ -182,4 +191,14 @@ func (l *Lab) Await(limit time.Duration, what string, cond func() bool) time.Dur
 		time.Sleep(min(time.Millisecond+time.Since(began)/100, 50*time.Millisecond))
 	}
 	return time.Since(began)
+}
+
+// Holds fails the test if cond is false at any time in a period.
+func (l *Lab) Holds(period time.Duration, what string, cond func() bool) {
+	l.T.Helper()
+	for began := time.Now(); time.Since(began) < period; time.Sleep(50 * time.Millisecond) {
+		if !cond() {
+			l.T.Fatalf("no longer so after %s: %s", time.Since(began).Round(time.Millisecond), what)
+		}
+	}
 }

@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"context"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -22,7 +23,13 @@ type Process struct {
 // Spawn starts a program.
 func (l *Lab) Spawn(path string, args ...string) *Process {
 	l.T.Helper()
-	log, err := os.CreateTemp(l.Dir, filepath.Base(path)+"-*.log")
+	return l.SpawnAs(filepath.Base(path), path, args...)
+}
+
+// SpawnAs is Spawn with a name for the log.
+func (l *Lab) SpawnAs(name, path string, args ...string) *Process {
+	l.T.Helper()
+	log, err := os.CreateTemp(l.Dir, name+"-*.log")
 	l.Must(err)
 	cmd := exec.CommandContext(l.T.Context(), path, args...)
 	cmd.Stdout, cmd.Stderr, cmd.Env = log, log, append(os.Environ(), "POD_NAMESPACE=kube-system")
@@ -36,10 +43,21 @@ func (l *Lab) Spawn(path string, args ...string) *Process {
 	l.T.Cleanup(func() {
 		p.Crash()
 		if text := p.Log(); l.T.Failed() {
-			l.T.Logf("the log of %s ends:\n%s", filepath.Base(path), text[max(0, len(text)-3000):])
+			l.T.Logf("the log of %s ends:\n%s", name, text[max(0, len(text)-3000):])
 		}
 	})
 	return p
+}
+
+// Run runs a program that must succeed, and returns what it printed.
+func (l *Lab) Run(path string, args ...string) string {
+	l.T.Helper()
+	// Not the test's context, which has ended by the time of a cleanup.
+	out, err := exec.CommandContext(context.Background(), path, args...).CombinedOutput()
+	if err != nil {
+		l.T.Fatalf("%s %v: %v\n%s", filepath.Base(path), args, err, out)
+	}
+	return string(out)
 }
 
 // Manager starts these controllers of kube-controller-manager, and waits until the first has synced.
