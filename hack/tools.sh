@@ -18,10 +18,18 @@ from_conda_forge() {
 }
 
 # KUBEBUILDER_ASSETS, if set, must have etcd, kube-apiserver, kube-controller-manager and kubectl.
+# The tests with real kubelets also need kubelet and kube-scheduler.
 need_kubernetes() {
 	[ -n "${KUBEBUILDER_ASSETS:-}" ] && return
 	from_conda_forge kubernetes-1.34.3 kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd
 	export KUBEBUILDER_ASSETS=$tools/kubernetes-1.34.3/bin
+}
+
+# What real kubelets run on. It needs root on Debian.
+need_containers() {
+	command -v containerd >/dev/null && command -v ip >/dev/null && [ -x /usr/lib/cni/ptp ] && return
+	apt-get update -qq
+	DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends containerd containernetworking-plugins iproute2
 }
 
 # The linter is built here, since it can read only a standard library as old as its own.
