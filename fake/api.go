@@ -21,6 +21,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/client-go/kubernetes/scheme"
 
+	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/internal/feed"
 	"github.com/k8s-mooring/mooring/internal/index"
 )
@@ -40,6 +41,8 @@ type API struct {
 	tables     map[schema.GroupResource]*table
 	remainders map[string]remainder
 	observers  []func(before, after runtime.Object)
+	// dial is its Cluster's, or nil.
+	dial mooring.DialFunc
 }
 
 // table holds one resource. A stored object never changes, so it can be shared until it leaves the API.

@@ -117,6 +117,9 @@ func (w *watcher) next() (watch.Event, time.Duration) {
 		w.queue = nil
 		return watch.Event{}, 0
 	}
+	if w.client.cut.Load() {
+		return watch.Event{}, 0
+	}
 	first := w.queue[0]
 	if wait := time.Until(first.due); wait > 0 {
 		return watch.Event{}, wait

@@ -1,6 +1,11 @@
 package fake
 
 import (
+	"context"
+	"fmt"
+	"net"
+	"sync/atomic"
+	"syscall"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime"
@@ -18,6 +23,8 @@ import (
 	storagev1 "k8s.io/client-go/kubernetes/typed/storage/v1"
 	fakestoragev1 "k8s.io/client-go/kubernetes/typed/storage/v1/fake"
 	clienttesting "k8s.io/client-go/testing"
+
+	"github.com/k8s-mooring/mooring/internal/pause"
 )
 
 // Request is one call to the API.
@@ -46,6 +53,7 @@ type Client struct {
 	kubernetes.Interface
 	api       *API
 	link      Link
+	cut       atomic.Bool
 	reactors  []clienttesting.Reactor
 	onWatches []clienttesting.WatchReactor
 }
@@ -73,6 +81,26 @@ func (c *Client) Relist(resource string) {
 			}
 		}
 	}
+}
+
+// SetCut cuts the client off from the API, or connects it again. Meanwhile its requests fail, and its watches stay open and silent.
+func (c *Client) SetCut(cut bool) {
+	c.cut.Store(cut)
+	c.api.mu.Lock()
+	defer c.api.mu.Unlock()
+	for _, t := range c.api.tables {
+		for w := range t.watchers {
+			pause.Signal(w.wake)
+		}
+	}
+}
+
+// DialContext is [Cluster.DialContext]. On an API that has no Cluster, there is no route to anything.
+func (c *Client) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
+	if c.api.dial == nil {
+		return nil, syscall.EHOSTUNREACH
+	}
+	return c.api.dial(ctx, network, address)
 }
 
 // IsWatchListSemanticsUnSupported tells client-go's informers to list, not to stream.
@@ -109,6 +137,9 @@ func (c *Client) PolicyV1() typedpolicyv1.PolicyV1Interface {
 
 func (c *Client) intercept(action clienttesting.Action, serve func(*table) error) error {
 	locked := func() error {
+		if c.cut.Load() {
+			return fmt.Errorf("fake: the client is cut off: %w", syscall.EHOSTUNREACH)
+		}
 		c.api.mu.Lock()
 		defer c.api.mu.Unlock()
 		return serve(c.api.table(action.GetResource().GroupResource()))

@@ -2,6 +2,7 @@ package fake
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -21,6 +22,8 @@ type CloudConfig struct {
 	Latency time.Duration
 	// AttachLimit is the most volumes on one machine, or zero for any number.
 	AttachLimit int
+	// Habits make it as awkward as real drivers are.
+	Habits Habits
 }
 
 // Cloud is a mooring.Backend, Lister and MachineChecker. Any handle names a volume.
@@ -38,6 +41,18 @@ type Cloud struct {
 	callers    map[route]context.Context
 	calls      []Call
 	violations []Violation
+
+	// These serve its Habits.
+	moves         []move
+	firstMachines []string
+	refusals      map[route]refusal
+	working       map[string]int // calls under way, by machine
+	batches       map[string]batch
+	quotaSince    time.Time
+	quotaSpent    int
+	unknown       map[string]bool
+	// aliases maps a later node ID to a machine's first, and renamed the other way.
+	aliases, renamed map[string]string
 }
 
 type volume struct{ fences, multiNode bool }
@@ -51,6 +66,8 @@ func NewCloud(config CloudConfig) *Cloud {
 		config:   config,
 		machines: map[string]*machine{}, volumes: map[string]*volume{},
 		pending: map[route][]*effect{}, callers: map[route]context.Context{},
+		refusals: map[route]refusal{}, working: map[string]int{}, batches: map[string]batch{},
+		unknown: map[string]bool{}, aliases: map[string]string{}, renamed: map[string]string{},
 	}
 }
 
@@ -97,9 +114,14 @@ func (c *Cloud) ListAttachments(ctx context.Context) (map[string][]string, error
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if c.config.Habits.Listing == ListsNothing {
+		return nil, errors.ErrUnsupported
+	}
 	listed := make(map[string][]string, len(c.volumes))
 	for handle := range c.volumes {
-		listed[handle] = slices.Sorted(c.attached.Values(handle))
+		if ids, shown := c.listed(handle); shown {
+			listed[handle] = ids
+		}
 	}
 	return listed, nil
 }
@@ -111,7 +133,9 @@ func (c *Cloud) MachineState(ctx context.Context, m mooring.Machine) (mooring.Ma
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	switch found := c.machines[m.NodeID]; {
+	switch found := c.machines[c.routeOf(mooring.Attachment{Machine: m}).machine]; {
+	case c.unknown[m.NodeID]:
+		return "", mooring.ErrMachineUnknown
 	case found == nil:
 		return mooring.MachineGone, nil
 	case found.stopped:
@@ -124,7 +148,10 @@ func (c *Cloud) MachineState(ctx context.Context, m mooring.Machine) (mooring.Ma
 func (c *Cloud) attach(r route) error {
 	m, v := c.machines[r.machine], c.volume(r.handle)
 	if m == nil {
-		return fmt.Errorf("machine %q does not exist", r.machine)
+		return fmt.Errorf("machine %q does not exist: %w", r.machine, mooring.ErrMachineUnknown)
+	}
+	if m.disks[r.handle] && c.config.Habits.RefusesSecondAttach {
+		return fmt.Errorf("volume %s is attached already: %w", r.handle, mooring.ErrMachineBusy)
 	}
 	if m.disks[r.handle] {
 		return nil
@@ -134,7 +161,9 @@ func (c *Cloud) attach(r route) error {
 	}
 	if holders := slices.Sorted(c.attached.Values(r.handle)); !v.multiNode && len(holders) > 0 {
 		c.violate(TwoWriters, r, "was attached while it is on "+holders[0])
-		if v.fences {
+		if c.config.Habits.StealsVolumes {
+			c.detach(route{r.handle, holders[0]}, v.fences)
+		} else if v.fences {
 			return fmt.Errorf("volume %s is attached to machine %s", r.handle, holders[0])
 		}
 	} else if writer := c.otherWriter(r); writer != "" {
@@ -142,6 +171,7 @@ func (c *Cloud) attach(r route) error {
 	}
 	m.disks[r.handle] = true
 	c.attached.Add(r.handle, r.machine)
+	c.noteMove(r, true)
 	return nil
 }
 
@@ -155,8 +185,9 @@ func (c *Cloud) otherWriter(r route) string {
 }
 
 func (c *Cloud) detach(r route, cutsOff bool) {
-	if m := c.machines[r.machine]; m != nil {
+	if m := c.machines[r.machine]; m != nil && m.disks[r.handle] {
 		delete(m.disks, r.handle)
+		c.noteMove(r, false)
 	}
 	c.attached.Remove(r.handle, r.machine)
 	if cutsOff {
@@ -169,6 +200,14 @@ func (c *Cloud) AttachedTo(handle string) []string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return slices.Sorted(c.attached.Values(handle))
+}
+
+// MayHave reports whether a machine has the volume, or a call that the Cloud has accepted may yet put it there.
+func (c *Cloud) MayHave(handle, machine string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.machines[machine] != nil && c.machines[machine].disks[handle] ||
+		slices.ContainsFunc(c.pending[route{handle, machine}], func(e *effect) bool { return e.op == OpAttach })
 }
 
 // Writers returns the IDs of the machines that have a working mount of the volume.

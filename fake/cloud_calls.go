@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -123,6 +124,8 @@ type effect struct {
 	due  time.Time
 	done chan struct{}
 	err  error
+	// occupies is true if it counts against Habits.CallsPerMachine until it is applied.
+	occupies, applied bool
 }
 
 func (c *Cloud) call(ctx context.Context, op Op, a mooring.Attachment) error {
@@ -131,14 +134,22 @@ func (c *Cloud) call(ctx context.Context, op Op, a mooring.Attachment) error {
 	}
 	ctx, hangUp := context.WithCancel(ctx)
 	defer hangUp()
-	r := route{a.Volume.Handle, a.Machine.NodeID}
 	c.mu.Lock()
+	r := c.routeOf(a)
 	defer c.receive(ctx, op, a)()
+	if err := c.admit(a.Machine.NodeID, r); err != nil {
+		c.mu.Unlock()
+		return c.answer(r, err)
+	}
 	fault := c.takeFault(op, r)
 	var e *effect
 	switch {
 	case fault == nil || fault.Kind == FailAfter || fault.Kind == LoseReply:
-		e = c.schedule(op, r, c.config.Latency)
+		e = c.schedule(op, r, c.latency(r.machine))
+		e.occupies = true
+		if !e.applied {
+			c.working[r.machine]++
+		}
 	case fault.Kind == LateEffect:
 		c.schedule(op, r, fault.Delay)
 	case fault.Kind == StrayEffect:
@@ -150,11 +161,11 @@ func (c *Cloud) call(ctx context.Context, op Op, a mooring.Attachment) error {
 	}
 	c.mu.Unlock()
 	if e == nil {
-		return fault.outcome(ctx, nil)
+		return c.answer(r, fault.outcome(ctx, nil))
 	}
 	select {
 	case <-e.done:
-		return fault.outcome(ctx, e.err)
+		return c.answer(r, fault.outcome(ctx, e.err))
 	case <-ctx.Done():
 		return ctx.Err()
 	}
@@ -162,8 +173,8 @@ func (c *Cloud) call(ctx context.Context, op Op, a mooring.Attachment) error {
 
 // receive records and judges a call as it arrives. It returns what to do when the caller leaves.
 func (c *Cloud) receive(ctx context.Context, op Op, a mooring.Attachment) (leave func()) {
-	r := route{a.Volume.Handle, a.Machine.NodeID}
-	c.calls = append(c.calls, Call{Op: op, Handle: r.handle, Machine: r.machine, Force: a.Force, At: time.Now()})
+	r := c.routeOf(a)
+	c.calls = append(c.calls, Call{Op: op, Handle: r.handle, Machine: a.Machine.NodeID, Force: a.Force, At: time.Now()})
 	v := c.volume(r.handle)
 	if op == OpAttach {
 		v.multiNode = a.Volume.MultiNode()
@@ -207,7 +218,9 @@ func (c *Cloud) schedule(op Op, r route, delay time.Duration) *effect {
 func (c *Cloud) applyDue(r route) {
 	queue := c.pending[r]
 	for ; len(queue) > 0 && !time.Now().Before(queue[0].due); queue = queue[1:] {
-		queue[0].err = c.apply(queue[0].op, r)
+		if queue[0].err, queue[0].applied = c.apply(queue[0].op, r), true; queue[0].occupies {
+			c.working[r.machine]--
+		}
 		close(queue[0].done)
 	}
 	if c.pending[r] = queue; len(queue) == 0 {
@@ -219,6 +232,15 @@ func (c *Cloud) apply(op Op, r route) error {
 	if op == OpAttach {
 		return c.attach(r)
 	}
-	c.detach(r, c.volume(r.handle).fences)
+	habits := &c.config.Habits
+	switch {
+	case habits.FailsDetachFromGone && c.machines[r.machine] == nil:
+		return fmt.Errorf("machine %q does not exist: %w", r.machine, mooring.ErrMachineUnknown)
+	case habits.KeepsBusyDisks && slices.Contains(slices.Collect(c.mounted.Values(r.handle)), r.machine):
+		return fmt.Errorf("volume %s is busy", r.handle)
+	}
+	if c.detach(r, c.volume(r.handle).fences); habits.FailsIdleDetach {
+		return fmt.Errorf("volume %s is not attached to machine %s", r.handle, r.machine)
+	}
 	return nil
 }

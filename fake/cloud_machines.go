@@ -10,8 +10,8 @@ import (
 const revivalRace = 2 * time.Second
 
 type machine struct {
-	stopped bool
-	disks   map[string]bool
+	stopped, suspended bool
+	disks              map[string]bool
 	// silent is true while its kubelet cannot speak for it. heard is when that last ended.
 	silent bool
 	heard  time.Time
@@ -24,7 +24,10 @@ func (c *Cloud) StartMachine(id string) {
 	if c.machines[id] == nil {
 		c.machines[id] = &machine{disks: map[string]bool{}}
 	}
-	c.machines[id].stopped = false
+	if len(c.firstMachines) < 2 && !slices.Contains(c.firstMachines, id) {
+		c.firstMachines = append(c.firstMachines, id)
+	}
+	c.machines[id].stopped, c.machines[id].suspended = false, false
 }
 
 // StopMachine powers a machine off. It loses its mounts and keeps its disks.
@@ -44,7 +47,7 @@ func (c *Cloud) DeleteMachine(id string) {
 	defer c.mu.Unlock()
 	if m := c.machines[id]; m != nil {
 		for handle := range m.disks {
-			c.attached.Remove(handle, id)
+			c.detach(route{handle, id}, true)
 		}
 		c.dropMounts(id)
 		delete(c.machines, id)
@@ -57,10 +60,18 @@ func (c *Cloud) dropMounts(id string) {
 	}
 }
 
-func (c *Cloud) isRunning(id string) bool {
+func (c *Cloud) isAwake(id string) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.machines[id] != nil && !c.machines[id].stopped
+	return c.machines[id] != nil && !c.machines[id].stopped && !c.machines[id].suspended
+}
+
+func (c *Cloud) setSuspended(id string, suspended bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if m := c.machines[id]; m != nil {
+		m.suspended, m.silent = suspended, m.silent || suspended
+	}
 }
 
 func (c *Cloud) setSilent(id string, silent bool) {

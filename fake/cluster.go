@@ -40,6 +40,16 @@ type Config struct {
 	// It must have no kubelets or node controller of its own.
 	Server kubernetes.Interface
 
+	// NodeID gives each machine its ID, for a backend that parses them. The default is "i-NAME".
+	// A machine that replaces another is asked for as "NAME-2" or the like.
+	NodeID func(node string) string
+	// Handle gives AddVolume a volume's handle. The default is its name.
+	Handle func(volume string) string
+	// CounterBootIDs makes each machine number its boots from 1, as Windows does, so that two can have the same boot ID.
+	CounterBootIDs bool
+	// SharedSystemUUID gives every machine the same system UUID, as clones can have.
+	SharedSystemUUID bool
+
 	// LeaseDuration, in whole seconds, defaults to 40 s. A Lease is renewed every quarter
 	// of it, and a node turns Unknown after one and a quarter.
 	LeaseDuration time.Duration
@@ -71,13 +81,14 @@ type Cluster struct {
 	wake    chan struct{}
 
 	// mu is held for whole passes of the kubelets and the control plane, API calls included.
-	mu       sync.Mutex
-	view     view
-	kubelets map[string]*kubelet // the latest of each name
-	nodeOf   map[string]string   // machine ID to node name
-	control  control
-	serial   int
-	errs     []error
+	mu               sync.Mutex
+	view             view
+	kubelets         map[string]*kubelet // the latest of each name
+	nodeOf           map[string]string   // machine ID to node name
+	listeners        map[string]*kubelet // by address
+	control          control
+	serial, launched int
+	errs             []error
 }
 
 // NewCluster starts a cluster with no nodes. Close it when done.
@@ -88,15 +99,21 @@ func NewCluster(config Config) *Cluster {
 	config.CollectAfter = cmp.Or(config.CollectAfter, defaultCollectAfter)
 	c := &Cluster{
 		Interface: config.Server, backend: config.Backend, wake: make(chan struct{}, 1),
-		kubelets: map[string]*kubelet{}, nodeOf: map[string]string{},
+		kubelets: map[string]*kubelet{}, nodeOf: map[string]string{}, listeners: map[string]*kubelet{},
 	}
 	if config.LeaseDuration < time.Second || config.LeaseDuration%time.Second != 0 {
 		c.note(fmt.Errorf("Config.LeaseDuration must be whole seconds, and is %s", config.LeaseDuration))
 		config.LeaseDuration = defaultLeaseDuration
 	}
+	if config.NodeID == nil {
+		config.NodeID = func(node string) string { return "i-" + node }
+	}
+	if config.Handle == nil {
+		config.Handle = func(volume string) string { return volume }
+	}
 	if config.Cloud == nil {
 		if config.Cloud = NewCloud(CloudConfig{}); config.Backend != nil {
-			c.backend = witness{backend: config.Backend, cloud: config.Cloud}
+			c.backend = witness{backend: config.Backend, cloud: config.Cloud, late: map[route]chan struct{}{}}
 		}
 	}
 	if c.backend == nil {
@@ -104,6 +121,7 @@ func NewCluster(config Config) *Cluster {
 	}
 	if config.Server == nil {
 		c.api = NewAPI()
+		c.api.dial = c.DialContext
 		c.Interface = c.api.Connect(Link{})
 	}
 	c.config = config

@@ -31,10 +31,12 @@ func (c *Cluster) monitorNodes() {
 		ready := nodes.Ready(node)
 		unknown := ready.Status == v1.ConditionUnknown
 		switch {
-		case !unknown && (k.statusLost || time.Since(k.renewed) > c.config.LeaseDuration*5/4):
+		case !unknown && (k.statusLost || time.Since(k.heard) > c.config.LeaseDuration*5/4):
 			c.markUnknown(node)
 		case unknown != hasTaint(node, v1.TaintNodeUnreachable):
 			_ = c.setTaint(node.Name, v1.TaintNodeUnreachable, unknown) // the next tick tries again
+		case (unknown && k.parked) != hasTaint(node, TaintShutdown):
+			_ = c.setTaint(node.Name, TaintShutdown, unknown && k.parked)
 		}
 		outOfService := hasTaint(node, v1.TaintNodeOutOfService)
 		if !outOfService && (!unknown || time.Since(ready.LastTransitionTime.Time) < c.config.EvictAfter) {
@@ -54,7 +56,7 @@ func (c *Cluster) markUnknown(node *v1.Node) {
 	node = clone(node)
 	setReady(node, v1.NodeCondition{
 		Type: v1.NodeReady, Status: v1.ConditionUnknown, Reason: "NodeStatusUnknown", LastHeartbeatTime: nodes.Ready(node).LastHeartbeatTime,
-	})
+	}, stamp())
 	if _, err := c.CoreV1().Nodes().UpdateStatus(c.ctx, node, metav1.UpdateOptions{}); err != nil {
 		return
 	}

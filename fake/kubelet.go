@@ -3,6 +3,7 @@ package fake
 import (
 	"fmt"
 	"slices"
+	"strconv"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -19,10 +20,19 @@ import (
 // kubelet is the software on one machine. The Cluster's lock guards it.
 type kubelet struct {
 	*Cluster
-	name, machine string
-	bootID        string
-	nodeUID       types.UID
-	partitioned   bool
+	// machine is the Cloud's name for it, and nodeID the node plugin's, which may change.
+	name, machine, nodeID string
+	bootID, systemUUID    string
+	boots                 int
+	nodeUID               types.UID
+	ip, zone              string
+	clockOffset           time.Duration
+	// partitioned and probesLost are the two directions of its network. probes counts the dials.
+	partitioned, probesLost bool
+	probes                  int
+	// stopped is the kubelet's process, and parked a machine that the cloud calls shut down.
+	// destroyed is true once a new machine has taken its ID.
+	stopped, parked, destroyed bool
 	// mustRegister makes it create its Node, if that is missing, when it next reaches the API.
 	mustRegister bool
 	// notReady is the message of a Ready=False condition.
@@ -32,19 +42,29 @@ type kubelet struct {
 	lease         *coordinationv1.Lease
 	renewed       time.Time
 	reported      time.Time
-	mounts        map[v1.UniqueVolumeName]struct{}
+	// heard is when the node controller last saw a sign of life, and latest the highest renewTime that it has seen.
+	heard, latest time.Time
+	// mounts is false for one that the kubelet has not known for an attached volume since it restarted.
+	mounts map[v1.UniqueVolumeName]bool
+	// reconstructAt, if not zero, is when it will decide that.
+	reconstructAt time.Time
 	podsByUID     map[types.UID]*podState
 	mountFailures int
 }
 
 func (k *kubelet) boot() {
 	k.Cloud().StartMachine(k.machine)
-	k.bootID = fmt.Sprintf("boot-%d", k.nextSerial())
-	k.mounts, k.podsByUID = map[v1.UniqueVolumeName]struct{}{}, map[types.UID]*podState{}
+	if k.boots++; k.config.CounterBootIDs {
+		k.bootID = strconv.Itoa(k.boots)
+	} else {
+		k.bootID = fmt.Sprintf("b0070000-0000-4000-8000-%012d", k.nextSerial())
+	}
+	k.stopped, k.parked = false, false
+	k.mounts, k.podsByUID = map[v1.UniqueVolumeName]bool{}, map[types.UID]*podState{}
 	k.mustRegister, k.notReady, k.unmountsStuck, k.statusLost = true, "", false, false
 }
 
-func (k *kubelet) online() bool { return !k.partitioned && k.Cloud().isRunning(k.machine) }
+func (k *kubelet) online() bool { return !k.partitioned && !k.stopped && k.Cloud().isAwake(k.machine) }
 
 // resume is what a kubelet does as soon as it can reach the API.
 func (k *kubelet) resume() error {
@@ -68,12 +88,20 @@ func (k *kubelet) resume() error {
 func (k *kubelet) register() error {
 	node := objects.Node(k.name)
 	node.Spec.ProviderID, node.Status.Conditions = "fake://"+k.machine, nil
+	if k.zone != "" {
+		node.Labels = map[string]string{v1.LabelTopologyZone: k.zone}
+	}
 	k.fillStatus(node, k.mountedNames())
+	if len(k.mounts) > 0 {
+		k.reconstructAt = time.Now().Add(firstLook)
+		k.setAlarm(k.name, k.reconstructAt)
+	}
 	client := k.CoreV1().Nodes()
 	stored, err := client.Create(k.ctx, node, metav1.CreateOptions{})
 	if apierrors.IsAlreadyExists(err) {
 		err = retry.RetryOnConflict(atOnce, func() (err error) {
 			if stored, err = client.Get(k.ctx, k.name, metav1.GetOptions{}); err == nil {
+				k.reconstruct(stored)
 				k.fillStatus(stored, stored.Status.VolumesInUse) // as a real one does, until it has looked at its pods
 				stored, err = client.UpdateStatus(k.ctx, stored, metav1.UpdateOptions{})
 			}
@@ -83,9 +111,9 @@ func (k *kubelet) register() error {
 	if err != nil || stored.UID == k.nodeUID {
 		return err
 	}
-	k.nodeUID, k.lease = stored.UID, nil
+	k.nodeUID, k.lease, k.heard, k.latest = stored.UID, nil, time.Now(), time.Time{}
 	k.deleteNodeDependents(k.name)
-	csiNode := objects.CSINode(k.name, k.config.Driver, k.machine)
+	csiNode := objects.CSINode(k.name, k.config.Driver, k.nodeID)
 	csiNode.OwnerReferences = k.owner()
 	_, err = k.StorageV1().CSINodes().Create(k.ctx, csiNode, metav1.CreateOptions{})
 	return err
@@ -114,7 +142,7 @@ func (k *kubelet) heartbeat() {
 func (k *kubelet) renewLease() (err error) {
 	leases := k.CoordinationV1().Leases(v1.NamespaceNodeLease)
 	now, lease := time.Now(), k.lease
-	renewed := objects.Lease(k.name, now, k.config.LeaseDuration)
+	renewed := objects.Lease(k.name, k.now(), k.config.LeaseDuration)
 	if lease == nil {
 		lease, err = leases.Get(k.ctx, k.name, metav1.GetOptions{})
 	}
@@ -126,7 +154,9 @@ func (k *kubelet) renewLease() (err error) {
 		lease, err = leases.Update(k.ctx, lease, metav1.UpdateOptions{})
 	}
 	if k.lease = nil; err == nil {
-		k.lease, k.renewed = lease, now
+		if k.lease, k.renewed = lease, now; k.now().After(k.latest) {
+			k.heard, k.latest = now, k.now()
+		}
 		k.Cloud().setSilent(k.machine, false)
 	}
 	return err
@@ -139,19 +169,23 @@ func (k *kubelet) readyCondition() v1.NodeCondition {
 	return v1.NodeCondition{Type: v1.NodeReady, Status: v1.ConditionTrue, Reason: "KubeletReady"}
 }
 
-func setReady(node *v1.Node, ready v1.NodeCondition) {
+func setReady(node *v1.Node, ready v1.NodeCondition, now metav1.Time) {
 	old := nodes.Ready(node)
 	if ready.LastTransitionTime = old.LastTransitionTime; old.Status != ready.Status {
-		ready.LastTransitionTime = stamp()
+		ready.LastTransitionTime = now
 	}
 	node.Status.Conditions = append(slices.DeleteFunc(node.Status.Conditions, func(c v1.NodeCondition) bool { return c.Type == v1.NodeReady }), ready)
 }
 
 func (k *kubelet) fillStatus(node *v1.Node, inUse []v1.UniqueVolumeName) {
 	ready := k.readyCondition()
-	ready.LastHeartbeatTime = stamp()
-	setReady(node, ready)
-	node.Status.NodeInfo.BootID, node.Status.VolumesInUse = k.bootID, inUse
+	ready.LastHeartbeatTime = k.stamp()
+	setReady(node, ready, k.stamp())
+	node.Status.NodeInfo.BootID, node.Status.NodeInfo.SystemUUID, node.Status.VolumesInUse = k.bootID, k.systemUUID, inUse
+	if k.ip != "" {
+		node.Status.Addresses = []v1.NodeAddress{{Type: v1.NodeInternalIP, Address: k.ip}}
+		node.Status.DaemonEndpoints.KubeletEndpoint.Port = kubeletPort
+	}
 }
 
 func (k *kubelet) report(node *v1.Node, inUse []v1.UniqueVolumeName) {
@@ -167,7 +201,7 @@ func (k *kubelet) report(node *v1.Node, inUse []v1.UniqueVolumeName) {
 	node = clone(node)
 	k.fillStatus(node, inUse)
 	if _, err := k.CoreV1().Nodes().UpdateStatus(k.ctx, node, metav1.UpdateOptions{}); err == nil {
-		k.reported = time.Now()
+		k.reported, k.heard = time.Now(), time.Now()
 	} else {
 		k.retrySoon()
 	}

@@ -37,6 +37,12 @@ func (k *kubelet) sync() {
 	if !k.online() || node == nil {
 		return
 	}
+	if at := k.reconstructAt; !at.IsZero() && time.Now().Before(at) {
+		k.setAlarm(k.name, at)
+		return
+	} else if !at.IsZero() {
+		k.reconstruct(node)
+	}
 	needed := map[v1.UniqueVolumeName]struct{}{}
 	var starting, stopped []*v1.Pod
 	present := map[types.UID]bool{}
@@ -65,7 +71,11 @@ func (k *kubelet) sync() {
 	for _, pod := range stopped {
 		k.finish(pod, needed)
 	}
-	maps.Copy(needed, k.mounts)
+	for name, reported := range k.mounts {
+		if reported {
+			needed[name] = struct{}{}
+		}
+	}
 	k.report(node, slices.Sorted(maps.Keys(needed)))
 	for _, pod := range starting {
 		k.start(pod, node)
@@ -159,7 +169,7 @@ func (k *kubelet) start(pod *v1.Pod, node *v1.Node) {
 	status := v1.PodStatus{Phase: v1.PodRunning, Conditions: []v1.PodCondition{{Type: v1.PodReady, Status: v1.ConditionTrue}}}
 	for _, container := range pod.Spec.Containers {
 		status.ContainerStatuses = append(status.ContainerStatuses, v1.ContainerStatus{
-			Name: container.Name, Ready: true, State: v1.ContainerState{Running: &v1.ContainerStateRunning{StartedAt: stamp()}},
+			Name: container.Name, Ready: true, State: v1.ContainerState{Running: &v1.ContainerStateRunning{StartedAt: k.stamp()}},
 		})
 	}
 	k.writeOnce(pod, func() error { return k.setPodStatus(pod, status) })
@@ -187,7 +197,7 @@ func (k *kubelet) mount(name v1.UniqueVolumeName, cached *v1.Node) bool {
 		k.setAlarm(k.name, time.Now().Add(pause.Backoff(k.mountFailures, mountRetry, maxMountRetry)))
 		return false
 	}
-	k.mounts[name], k.mountFailures = struct{}{}, 0
+	k.mounts[name], k.mountFailures = k.mounts[name] || !mounted, 0
 	return true
 }
 

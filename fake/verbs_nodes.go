@@ -21,12 +21,21 @@ func (c *Cluster) AddNodes(names ...string) {
 			c.note(fmt.Errorf("node %q exists; ReplaceNode gives its name to another machine", name))
 			continue
 		}
-		c.note(c.launch(name, "i-"+name))
+		c.note(c.launch(name, c.config.NodeID(name)))
 	}
 }
 
 func (c *Cluster) launch(name, machine string) error {
-	k := &kubelet{Cluster: c, name: name, machine: machine}
+	k := &kubelet{Cluster: c, name: name, machine: machine, nodeID: machine, systemUUID: "5157e300-0000-4000-8000-000000000000"}
+	if earlier := c.kubelets[name]; earlier != nil {
+		if k.zone, earlier.destroyed = earlier.zone, earlier.machine == machine; earlier.destroyed {
+			k.nodeID = earlier.nodeID
+		}
+	}
+	if c.launched++; !c.config.SharedSystemUUID {
+		k.systemUUID = fmt.Sprintf("5157e300-0000-4000-8000-%012d", c.launched)
+	}
+	k.giveAddress()
 	c.kubelets[name], c.nodeOf[machine] = k, name
 	k.boot()
 	return k.resume()
@@ -44,13 +53,13 @@ func (c *Cluster) onNode(name string, verb func(*kubelet) error) {
 	}
 }
 
-// MachineID returns the node ID of the machine that has the name now. The first is "i-NAME".
+// MachineID returns the node ID of the machine that has the name now. The first is "i-NAME", unless Config.NodeID says otherwise.
 func (c *Cluster) MachineID(node string) (id string) {
 	c.onNode(node, func(k *kubelet) error { id = k.machine; return nil })
 	return id
 }
 
-// Partition cuts a node off from the API server. Its pods go on running, and writing.
+// Partition cuts a node off from the API server. Its pods go on running, and writing, and its port answers.
 func (c *Cluster) Partition(node string) {
 	c.onNode(node, func(k *kubelet) error {
 		k.partitioned = true
@@ -59,9 +68,9 @@ func (c *Cluster) Partition(node string) {
 	})
 }
 
-// Heal ends a partition.
+// Heal ends a partition, in both directions.
 func (c *Cluster) Heal(node string) {
-	c.onNode(node, func(k *kubelet) error { k.partitioned = false; return k.resume() })
+	c.onNode(node, func(k *kubelet) error { k.partitioned, k.probesLost = false, false; return k.resume() })
 }
 
 // PowerOff stops a machine without warning. It keeps its disks.
@@ -97,11 +106,6 @@ func (k *kubelet) deleteNode() error {
 	return nil
 }
 
-// RestartKubelet makes a running machine register again, with its boot ID and its mounts.
-func (c *Cluster) RestartKubelet(node string) {
-	c.onNode(node, func(k *kubelet) error { k.mustRegister = true; return k.resume() })
-}
-
 // RecreateNode is a cloud's repair: the machine is destroyed and its Node deleted, and
 // then one with the same node ID and no disks registers. The pods are left as they are.
 func (c *Cluster) RecreateNode(node string) {
@@ -115,7 +119,7 @@ func (c *Cluster) RecreateNode(node string) {
 // The old machine is left as it is, out of touch for good.
 func (c *Cluster) ReplaceNode(node string) {
 	c.onNode(node, func(k *kubelet) error {
-		return errors.Join(k.deleteNode(), c.launch(node, fmt.Sprintf("i-%s-%d", node, c.nextSerial())))
+		return errors.Join(k.deleteNode(), c.launch(node, c.config.NodeID(fmt.Sprintf("%s-%d", node, c.nextSerial()))))
 	})
 }
 

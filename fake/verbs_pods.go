@@ -20,9 +20,9 @@ func (c *Cluster) keep(err error) {
 }
 
 // AddVolume creates a PV and a claim bound to it. Both have this name, which is also
-// the volume's handle. It is ReadWriteOnce unless modes are given.
+// the volume's handle unless Config.Handle says otherwise. It is ReadWriteOnce unless modes are given.
 func (c *Cluster) AddVolume(name string, modes ...v1.PersistentVolumeAccessMode) {
-	c.AddPersistentVolume(name, objects.Spec(c.config.Driver, name, modes...))
+	c.AddPersistentVolume(name, objects.Spec(c.config.Driver, c.config.Handle(name), modes...))
 }
 
 // AddPersistentVolume is AddVolume for any spec. It fills in the capacity and the claim.

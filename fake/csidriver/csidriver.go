@@ -128,8 +128,13 @@ func withCode(err error) error {
 	if _, coded := status.FromError(err); coded {
 		return err
 	}
-	if errors.Is(err, mooring.ErrNodeFull) {
-		return status.Error(codes.ResourceExhausted, err.Error())
+	for kind, code := range map[error]codes.Code{
+		mooring.ErrNodeFull: codes.ResourceExhausted, mooring.ErrMachineBusy: codes.Aborted,
+		mooring.ErrMachineUnknown: codes.NotFound, errors.ErrUnsupported: codes.Unimplemented,
+	} {
+		if errors.Is(err, kind) {
+			return status.Error(code, err.Error())
+		}
 	}
 	return status.FromContextError(err).Err()
 }
