@@ -70,27 +70,57 @@ func (c *Controller) carryOut(ctx context.Context, name string, next steps) erro
 	if next.lost {
 		grace, note = new(int64(shortGrace)), "Node "+name+" is lost. Deleting the pod, so that its volumes can be detached."
 	}
-	problems := make([]error, len(next.deleted)+len(next.removed))
-	var requests sync.WaitGroup
-	for i, pod := range next.deleted {
-		requests.Go(func() { problems[i] = c.deletePod(ctx, pod.Pod, grace, "FailingOver", note) })
-	}
-	bridges := sync.OnceValues(func() ([]string, error) { return c.unseenBridges(ctx) })
-	for i, pod := range next.removed {
-		requests.Go(func() {
-			err := c.confirm(ctx, pod.toRead, bridges)
-			if err == nil {
-				err = c.deletePod(ctx, pod.Pod, new(int64), "FailedOver", "The pod's volumes are detached from node "+name+". Removing the pod, so that it can be replaced.")
-			}
-			problems[len(next.deleted)+i] = err
-		})
-	}
-	requests.Wait()
-	return errors.Join(problems...)
+	var deleteErr error
+	var deleting sync.WaitGroup
+	deleting.Go(func() {
+		deleteErr = errors.Join(concurrently(next.deleted, func(pod candidate) error {
+			return c.deletePod(ctx, pod.Pod, grace, "FailingOver", note)
+		})...)
+	})
+	removeErr := c.remove(ctx, name, next.removed)
+	deleting.Wait()
+	return errors.Join(deleteErr, removeErr)
 }
 
-// confirm fails unless the API server has these records as the cache does. One that is being replaced has a bridge instead.
-func (c *Controller) confirm(ctx context.Context, versions map[string]string, unseenBridges func() ([]string, error)) error {
+// remove takes those pods out of the API whose records the API server has as the cache does.
+func (c *Controller) remove(ctx context.Context, node string, pods []removal) error {
+	problems := concurrently(pods, func(pod removal) error { return c.confirm(ctx, pod.toRead) })
+	// A record that is being replaced has a bridge instead, which is made first and so must be read last.
+	var bridges []string
+	if slices.ContainsFunc(pods, func(pod removal) bool { return len(pod.toRead) > 0 }) {
+		var err error
+		if bridges, err = c.unseenBridges(ctx); err != nil {
+			return err
+		}
+	}
+	var confirmed []removal
+	for i, pod := range pods {
+		for name := range pod.toRead {
+			if slices.ContainsFunc(bridges, func(bridge string) bool { return strings.HasPrefix(bridge, name) }) {
+				problems[i] = apierr.ErrStale
+			}
+		}
+		if problems[i] == nil {
+			confirmed = append(confirmed, pod)
+		}
+	}
+	return errors.Join(append(problems, concurrently(confirmed, func(pod removal) error {
+		return c.deletePod(ctx, pod.Pod, new(int64), "FailedOver", "The pod's volumes are detached from node "+node+". Removing the pod, so that it can be replaced.")
+	})...)...)
+}
+
+func concurrently[T any](items []T, do func(T) error) []error {
+	problems := make([]error, len(items))
+	var requests sync.WaitGroup
+	for i, item := range items {
+		requests.Go(func() { problems[i] = do(item) })
+	}
+	requests.Wait()
+	return problems
+}
+
+// confirm fails unless the API server has these records as the cache does.
+func (c *Controller) confirm(ctx context.Context, versions map[string]string) error {
 	for name, cached := range versions {
 		live, err := apierr.Optional(c.model.Client.StorageV1().VolumeAttachments().Get(ctx, name, metav1.GetOptions{}))
 		if err != nil {
@@ -100,16 +130,7 @@ func (c *Controller) confirm(ctx context.Context, versions map[string]string, un
 			return apierr.ErrStale
 		}
 	}
-	if len(versions) == 0 {
-		return nil
-	}
-	bridges, err := unseenBridges()
-	for name := range versions {
-		if slices.ContainsFunc(bridges, func(bridge string) bool { return strings.HasPrefix(bridge, name) }) {
-			return apierr.ErrStale
-		}
-	}
-	return err
+	return nil
 }
 
 func (c *Controller) unseenBridges(ctx context.Context) (names []string, _ error) {

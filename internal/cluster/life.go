@@ -26,8 +26,9 @@ type life struct {
 
 	mu    sync.Mutex
 	users int
-	stop  context.CancelCauseFunc // nil until they have begun
-	err   error                   // set before stopped closes
+	stop  context.CancelFunc // nil until they have begun
+	// failure is the first error of a watch. It is set before stopped closes.
+	failure error
 }
 
 // Alongside adds a task that runs with the watches, from when the caches are full. Call it before anything else.
@@ -42,11 +43,10 @@ func (m *Model) watch(ctx context.Context) (leave func(), _ error) {
 	defer l.mu.Unlock()
 	switch {
 	case l.stop == nil:
-		ctx, l.stop = context.WithCancelCause(context.WithoutCancel(ctx))
+		ctx, l.stop = context.WithCancel(context.WithoutCancel(ctx))
 		go m.run(ctx)
 	case l.users == 0:
-		<-l.stopped
-		return nil, l.err
+		return nil, cmp.Or(l.failure, errEnded)
 	}
 	l.users++
 	return sync.OnceFunc(func() {
@@ -55,7 +55,7 @@ func (m *Model) watch(ctx context.Context) (leave func(), _ error) {
 		last := l.users == 0
 		l.mu.Unlock()
 		if last {
-			l.stop(errEnded)
+			l.stop()
 			<-l.stopped
 		}
 	}), nil
@@ -78,7 +78,7 @@ func (m *Model) awaitSync(ctx context.Context) error {
 	case <-ctx.Done():
 	case <-m.life.stopped:
 		if ctx.Err() == nil {
-			return m.life.err
+			return m.life.reason()
 		}
 	}
 	return nil
@@ -98,7 +98,9 @@ func (m *Model) Synced() bool {
 // It returns once all of them have.
 func (m *Model) Run(ctx context.Context, tasks ...func(context.Context)) error {
 	leave, err := m.watch(ctx)
-	if err != nil {
+	if err != nil && ctx.Err() != nil { // all are stopping together
+		return nil
+	} else if err != nil {
 		return err
 	}
 	defer leave()
@@ -116,17 +118,28 @@ func (m *Model) Run(ctx context.Context, tasks ...func(context.Context)) error {
 	case <-ctx.Done():
 		return nil
 	case <-m.life.stopped:
-		return m.life.err
+		return m.life.reason()
 	}
 }
 
-func (m *Model) fail(err error) { m.life.stop(fmt.Errorf("cannot watch the cluster: %w", err)) }
+func (m *Model) fail(err error) {
+	l := &m.life
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.failure = cmp.Or(l.failure, fmt.Errorf("cannot watch the cluster: %w", err))
+	l.stop()
+}
+
+func (l *life) reason() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return cmp.Or(l.failure, errEnded)
+}
 
 func (m *Model) run(ctx context.Context) {
 	var running sync.WaitGroup
 	defer func() {
 		running.Wait()
-		m.life.err = cmp.Or(context.Cause(ctx), errEnded)
 		close(m.life.stopped)
 	}()
 	feeds := m.feeds()

@@ -77,10 +77,10 @@ func (s *Scheduler) hasPlaceFor(j *Job, now time.Time) (free bool, recheck time.
 	case len(m.placed) < m.window():
 		return true, recheck
 	}
-	taken := 0
+	taken, typical := 0, s.typical()
 	for _, other := range m.placed {
-		straggles := other.began.Add(max(time.Second, 2*s.typical))
-		if other.phase != calling || s.typical == 0 {
+		straggles := other.began.Add(max(time.Second, 2*typical))
+		if other.phase != calling || typical < 0 {
 			taken++
 		} else if now.Before(straggles) {
 			taken, recheck = taken+1, alarm.Sooner(recheck, straggles)
@@ -89,12 +89,22 @@ func (s *Scheduler) hasPlaceFor(j *Job, now time.Time) (free bool, recheck time.
 	return taken < m.window(), recheck
 }
 
+const durationsKept = 9
+
+// typical is the median time of the last calls that succeeded, or negative if none has.
+func (s *Scheduler) typical() time.Duration {
+	if len(s.durations) == 0 {
+		return -1
+	}
+	return slices.Sorted(slices.Values(s.durations))[(len(s.durations)-1)/2]
+}
+
 // learn takes in the result of a call. It returns true if the job should wait for a place and try again, with no backoff.
 func (s *Scheduler) learn(j *Job, err error, now time.Time) (again bool) {
 	m := j.machine
 	if !errors.Is(err, mooring.ErrMachineBusy) {
 		if m.answered++; err == nil {
-			s.typical = max(now.Sub(j.began), s.typical*9/10, time.Nanosecond)
+			s.durations = append(s.durations[max(0, len(s.durations)-durationsKept+1):], now.Sub(j.began))
 			s.succeeded(j)
 		}
 		m.forget(j)

@@ -74,8 +74,8 @@ type Scheduler struct {
 	memory memory
 	// taught is the number of places that a machine starts with.
 	taught int
-	// typical is about how long the slower calls take.
-	typical time.Duration
+	// durations are those of the last calls that succeeded.
+	durations []time.Duration
 }
 
 // entry is a placement that has a task, a job or a failure.

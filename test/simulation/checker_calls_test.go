@@ -11,7 +11,7 @@ func isShared(handle string) bool { return handle == sharedVolume }
 
 // attachBegins judges an Attach as it reaches the backend, and returns what to call with its result.
 func (c *checker) attachBegins(who string, a mooring.Attachment) func(error) {
-	r, node := route{a.Volume.Handle, a.Machine.NodeID}, a.Machine.NodeName
+	r, node := route{a.Volume.Handle, physical(a.Machine.NodeID)}, a.Machine.NodeName
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.calls++
@@ -21,8 +21,13 @@ func (c *checker) attachBegins(who string, a mooring.Attachment) func(error) {
 			c.breach("S1: %s is attached to %s while it may be on %s", r.handle, r.machine, other.machine)
 		}
 	}
+	for other, at := range c.claimedAt {
+		if other.handle == r.handle && at < c.claimedAt[placement{r.handle, node}] && !isShared(r.handle) {
+			c.breach("S1: %s is attached to %s while %s has an earlier record of it", r.handle, node, other.node)
+		}
+	}
 	if n := c.nodes[node]; n != nil {
-		if c.judge(n); n.lastLive.Before(c.horizon(who, "nodes")) {
+		if c.judge(n); n.lastLive.Before(c.horizon(who, "nodes")) && !c.sawRenewalLate(who, n) {
 			c.breach("S5: %s is attached to %s, which is not Live", r.handle, node)
 		}
 	} else {
@@ -35,19 +40,29 @@ func (c *checker) attachBegins(who string, a mooring.Attachment) func(error) {
 		c.exposed[r] = e
 	}
 	call := c.calls
-	e.lastAttach = call
+	e.lastAttach, e.detachFailed = call, false
+	e.calling++
 	c.checkRecorded(r, e)
 	return func(err error) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.log("%s attached %s to %s: %v", who, r.handle, r.machine, err)
+		e.calling--
 		e.confirmed = e.confirmed || err == nil && e.lastDetach < call
 	}
 }
 
+// sawRenewalLate is true if the process may have seen the node's last renewal less than a Lease duration ago, or anything since.
+func (c *checker) sawRenewalLate(who string, n *nodeTruth) bool {
+	then := time.Now().Add(-c.lease - inFlight)
+	return n.node != nil && slices.ContainsFunc(c.stalls, func(s *stall) bool {
+		return s.who == who && s.resource == "leases" && s.reaches(then) && (s.by == 0 || n.renewed.Add(2*s.by+maxLatency).After(then))
+	}) || n.node != nil && n.renewed.Add(2*maxLatency).After(then) && c.slowUntil.After(n.renewed)
+}
+
 // detachBegins is attachBegins for a Detach.
 func (c *checker) detachBegins(who string, a mooring.Attachment) func(error) {
-	r, node := route{a.Volume.Handle, a.Machine.NodeID}, a.Machine.NodeName
+	r, node := route{a.Volume.Handle, physical(a.Machine.NodeID)}, a.Machine.NodeName
 	mounted, fences := slices.Contains(c.cloud.Writers(r.handle), r.machine), c.cloud.DetachFences(a.Volume)
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -59,11 +74,11 @@ func (c *checker) detachBegins(who string, a mooring.Attachment) func(error) {
 	// The reads before a detach are live, so no lag excuses these.
 	recently := time.Now().Add(-inFlight - 2*maxLatency)
 	switch {
-	case mounted && ownsName && !n.liveSince.IsZero() && n.liveSince.Before(recently):
+	case mounted && ownsName && !n.liveSince.IsZero() && n.liveSince.Before(recently) && !c.mayBeUnreachableEarly(n, recently.Add(-slack)):
 		c.breach("S2: %s is detached from Live node %s, which has it mounted", r.handle, node)
 	case mounted && !fences:
 		c.breach("S2: %s is detached from %s, which goes on writing", r.handle, r.machine)
-	case mounted && !c.outageSince.IsZero() && c.outageSince.Before(c.horizon(who, "nodes")):
+	case mounted && !c.outageSince.IsZero() && c.outageSince.Before(c.horizon(who, "nodes", "leases")):
 		c.breach("the outage brake did not hold %s on %s", r.handle, r.machine)
 	}
 	record := c.records[recordName(r.handle, node)]
@@ -91,6 +106,9 @@ func (c *checker) detachBegins(who string, a mooring.Attachment) func(error) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.log("%s detached %s from %s: %v", who, r.handle, r.machine, err)
+		if e != nil && err != nil {
+			e.detachFailed = true
+		}
 		if e != nil && err == nil && e.lastAttach < call && c.exposed[r] == e {
 			delete(c.exposed, r)
 		}

@@ -30,7 +30,7 @@ func (c *checker) observeRun(was, is *v1.Pod) {
 	case is.Status.Phase != v1.PodRunning:
 		delete(c.runs, is.Name)
 	case len(is.Status.ContainerStatuses) > 0 && isReady(is) && (was == nil || !isReady(was) || !startOf(was).Equal(startOf(is))):
-		c.runs[is.Name] = run{machine: machineOf(c.nodes[is.Spec.NodeName].node), since: startOf(is)}
+		c.runs[is.Name] = run{machine: machineOf(c.nodes[is.Spec.NodeName].node), since: time.Now().Truncate(time.Second)}
 	}
 }
 
@@ -62,6 +62,11 @@ func (c *checker) checkFailoverDeletes(pod *v1.Pod) {
 	if runs && r.machine == machineOf(n.node) && readiness(n.node) == v1.ConditionUnknown && !c.outageSince.IsZero() && c.outageSince.Before(c.passBegan()) {
 		c.breach("the outage brake did not keep failover from deleting pod %s", pod.Name)
 	}
+	c.judge(n)
+	began := c.passBegan()
+	if runs && r.machine == machineOf(n.node) && readiness(n.node) != v1.ConditionFalse && !n.liveSince.IsZero() && n.liveSince.Before(began) && !c.mayBeUnreachableEarly(n, began.Add(-slack)) {
+		c.breach("failover deleted pod %s, which runs on a Live node that answers or renews", pod.Name)
+	}
 }
 
 // checkFailoverRemoves judges the delete that lets a second copy of the pod start.
@@ -85,10 +90,11 @@ func (c *checker) checkFailoverRemoves(pod *v1.Pod) {
 }
 
 // excusesRun is true if the pod's kubelet has just come back and is stopping it, or if
-// the pod started within the second in which a namesake came, which no timestamp can show.
+// the pod started within the second in which a namesake came, which no timestamp can show. A start
+// that a clock has put in the future is known for that only by a process which saw it happen.
 func (c *checker) excusesRun(r run, n *nodeTruth) bool {
 	if r.machine == n.machine {
 		return n.lastLive.After(c.passBegan())
 	}
-	return !r.since.Before(n.created)
+	return !r.since.Before(n.created) || c.clockAhead && c.lastStart.After(n.created.Add(-longTrouble))
 }

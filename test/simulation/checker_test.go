@@ -11,17 +11,17 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/k8s-mooring/mooring/fake"
+	"github.com/k8s-mooring/mooring/internal/pause"
 )
 
 const (
 	finalizer   = "external-attacher/disk-fake-example"
 	nodeIDKey   = "csi.alpha.kubernetes.io/node-id"
 	entryPrefix = "kubernetes.io/csi/" + fake.Driver + "^"
-	// stockMark is the device path by which the other writer's volumesAttached entries are told apart.
-	stockMark = "stock"
 )
 
 func recordName(handle, node string) string {
@@ -38,6 +38,9 @@ type exposure struct {
 	// lastAttach and lastDetach number the calls as they begin.
 	lastAttach, lastDetach int
 	confirmed              bool
+	// detachFailed is true once a Detach has, and calling counts the calls in flight.
+	detachFailed bool
+	calling      int
 }
 
 type nodeTruth struct {
@@ -45,7 +48,10 @@ type nodeTruth struct {
 	// These four outlast the Node.
 	machine, bootID string
 	created, booted time.Time
-	renewed         time.Time
+	// renewed is when its Lease last changed, and silenceEnded when it last did after being overdue for the slack.
+	renewed, silenceEnded time.Time
+	// boots and objects count the boots and Node objects that have had the name.
+	boots, objects int
 	// liveSince is zero unless the node is Live. lastLive is when it last was.
 	liveSince, lastLive time.Time
 }
@@ -76,6 +82,20 @@ type checker struct {
 	machineCheck time.Duration
 	// removing has the pods that failover is deleting right now.
 	removing map[string]bool
+	// claimedAt numbers the placements in the order in which they came to have a claimed record.
+	claimedAt map[placement]int
+	misses    map[sight][]misses
+	// bound counts a volume's claim and PV.
+	bound map[string]int
+	// stockWriting is true while a Node is written by someone other than Mooring.
+	stockWriting bool
+	// mayBeOutage is true if the brake may rightly be on. outageSince says when it must be.
+	mayBeOutage bool
+	// clockAhead is true once a machine's has been. lastStart is when a process last started, or fell behind on pods.
+	clockAhead bool
+	lastStart  time.Time
+	// changed wakes the model of the stock controller.
+	changed  chan struct{}
 	history  []string
 	breaches []string
 }
@@ -87,6 +107,7 @@ func newChecker(cluster *fake.Cluster, lease time.Duration) *checker {
 		pods: map[string]*v1.Pod{}, podSince: map[string]time.Time{}, podsEver: map[[2]string]int{},
 		exposed: map[route]*exposure{}, dead: map[route]*deadMount{}, runs: map[string]run{},
 		lastGood: map[[2]string]time.Time{}, removing: map[string]bool{},
+		claimedAt: map[placement]int{}, misses: map[sight][]misses{}, bound: map[string]int{}, changed: make(chan struct{}, 1),
 	}
 	cluster.API().Observe(c.observe)
 	return c
@@ -114,7 +135,16 @@ func (c *checker) observe(before, after runtime.Object) {
 	if after == nil {
 		either = before
 	}
+	if _, isLease := either.(*coordinationv1.Lease); !isLease {
+		pause.Signal(c.changed)
+	}
 	switch o := either.(type) {
+	case *v1.PersistentVolume, *v1.PersistentVolumeClaim:
+		if name := o.(metav1.Object).GetName(); before == nil {
+			c.bound[name]++
+		} else if after == nil {
+			c.bound[name]--
+		}
 	case *v1.Node:
 		was, _ := before.(*v1.Node)
 		is, _ := after.(*v1.Node)
@@ -122,7 +152,10 @@ func (c *checker) observe(before, after runtime.Object) {
 	case *coordinationv1.Lease:
 		if n := c.nodes[o.Name]; n != nil && after != nil {
 			c.judge(n)
-			n.renewed = o.Spec.RenewTime.Time
+			if time.Since(n.renewed) >= silence {
+				n.silenceEnded = time.Now()
+			}
+			n.renewed = time.Now()
 			c.judge(n)
 		}
 	case *storagev1.VolumeAttachment:
@@ -169,25 +202,16 @@ func (c *checker) observeNode(name string, was, is *v1.Node) {
 	n.node = is
 	if is != nil {
 		if n.bootID != is.Status.NodeInfo.BootID {
-			n.booted = time.Now()
+			n.booted, n.boots = time.Now(), n.boots+1
+		}
+		if was == nil {
+			n.objects++
 		}
 		n.machine, n.bootID, n.created = machineOf(is), is.Status.NodeInfo.BootID, is.CreationTimestamp.Time
 	}
 	c.observeMounts(name, is)
 	c.judge(n)
-	unknown, total := 0, 0
-	for _, other := range c.nodes {
-		if other.node != nil {
-			if total++; readiness(other.node) == v1.ConditionUnknown {
-				unknown++
-			}
-		}
-	}
-	if outage := unknown >= 3 && unknown*100 > total*55; !outage {
-		c.outageSince = time.Time{}
-	} else if c.outageSince.IsZero() {
-		c.outageSince = time.Now()
-	}
+	c.countOutage()
 	if is == nil {
 		c.log("node %s is deleted", name)
 		return
@@ -195,15 +219,63 @@ func (c *checker) observeNode(name string, was, is *v1.Node) {
 	if summary := describeNode(is); was == nil || summary != describeNode(was) {
 		c.log("node %s: %s", name, summary)
 	}
-	for _, entry := range is.Status.VolumesAttached {
-		handle, ours := strings.CutPrefix(string(entry.Name), entryPrefix)
-		if ours && entry.DevicePath != stockMark && (was == nil || !slices.Contains(was.Status.VolumesAttached, entry)) &&
-			!c.confirmedOn(handle, name) && c.lastGood[[2]string{handle, name}].Before(c.horizon(anyone, watched...)) {
-			c.breach("S4: %s is advertised on %s, where no attach is confirmed", handle, name)
+	c.checkVerdict(n, was, is)
+	for _, handle := range volumes {
+		if was != nil && !c.stockWriting {
+			c.checkEntry(n, handle, was, is)
 		}
 	}
 	if was != nil && slices.ContainsFunc(was.Status.VolumesAttached, isForeign) && !slices.ContainsFunc(is.Status.VolumesAttached, isForeign) {
 		c.breach("another driver's entry was dropped from node %s", name)
+	}
+}
+
+// countOutage leaves out the machines that were stopped on purpose. Whether a mark still holds is left open.
+func (c *checker) countOutage() {
+	isOutage := func(marksHold bool) bool {
+		unknown, total := 0, 0
+		for _, n := range c.nodes {
+			if n.node == nil || isOutOfService(n.node) || hasTaint(n.node, fake.TaintShutdown) || marksHold && n.node.Annotations["k8s-mooring.github.io/down"] != "" {
+				continue
+			}
+			if total++; readiness(n.node) == v1.ConditionUnknown {
+				unknown++
+			}
+		}
+		return unknown > 0 && unknown == total || unknown >= 3 && unknown*100 > total*55
+	}
+	marked := 0
+	for _, n := range c.nodes {
+		if n.node != nil && n.node.Annotations["k8s-mooring.github.io/down"] != "" {
+			marked++
+		}
+	}
+	c.mayBeOutage = isOutage(true) || isOutage(false) || marked > 1
+	if !isOutage(true) || !isOutage(false) || marked > 1 {
+		c.outageSince = time.Time{}
+	} else if c.outageSince.IsZero() {
+		c.outageSince = time.Now()
+	}
+}
+
+func advertises(node *v1.Node, handle string) bool {
+	return slices.ContainsFunc(node.Status.VolumesAttached, func(v v1.AttachedVolume) bool { return string(v.Name) == entryPrefix+handle })
+}
+
+// checkEntry judges Mooring's changes to volumesAttached. A mount can begin only if the record says attached too.
+func (c *checker) checkEntry(n *nodeTruth, handle string, was, is *v1.Node) {
+	horizon := c.horizon(anyone, watched...)
+	switch record := c.records[recordName(handle, is.Name)]; {
+	case advertises(is, handle) && !advertises(was, handle):
+		offered := record != nil && record.Status.Attached && record.DeletionTimestamp == nil
+		if offered && !c.confirmedOn(handle, is.Name) && c.lastGood[[2]string{handle, is.Name}].Before(horizon) {
+			c.breach("S4: %s is advertised on %s, where no attach is confirmed", handle, is.Name)
+		}
+	case advertises(was, handle) && !advertises(is, handle):
+		mounted := reportsInUse(is, handle) && slices.Contains(c.cloud.Writers(handle), n.machine)
+		if mounted && !n.liveSince.IsZero() && n.liveSince.Before(horizon) && !c.mayBeUnreachableEarly(n, horizon.Add(-slack)) {
+			c.breach("S2: %s is withdrawn from Live node %s, which has it mounted and would forget that at a restart", handle, is.Name)
+		}
 	}
 }
 
@@ -245,9 +317,14 @@ func (c *checker) observeRecord(o, was, is *storagev1.VolumeAttachment) {
 			len(is.Finalizers) > 0, is.Status.Attached, is.DeletionTimestamp != nil, is.Annotations[nodeIDKey], wait)
 	}
 	if is != nil && is.Status.Attached && (was == nil || !was.Status.Attached) {
-		if e := c.exposed[route{handle, is.Annotations[nodeIDKey]}]; e == nil || !e.confirmed {
+		if e := c.exposed[route{handle, physical(is.Annotations[nodeIDKey])}]; e == nil || !e.confirmed {
 			c.breach("S4: the record of %s on %s says attached, which no call has confirmed", handle, node)
 		}
+	}
+	if !c.isClaimed(placement{handle, node}) {
+		delete(c.claimedAt, placement{handle, node})
+	} else if c.claimedAt[placement{handle, node}] == 0 {
+		c.claimedAt[placement{handle, node}] = len(c.history)
 	}
 	for r, e := range c.exposed {
 		if r.handle == handle && e.node == node {
@@ -256,11 +333,25 @@ func (c *checker) observeRecord(o, was, is *storagev1.VolumeAttachment) {
 	}
 }
 
+func (c *checker) isClaimed(p placement) bool {
+	for name, va := range c.records {
+		if strings.HasPrefix(name, recordName(p.handle, p.node)) && slices.Contains(va.Finalizers, finalizer) {
+			return true
+		}
+	}
+	return false
+}
+
 func (c *checker) checkRecorded(r route, e *exposure) {
 	for name, va := range c.records {
-		if strings.HasPrefix(name, recordName(r.handle, e.node)) && slices.Contains(va.Finalizers, finalizer) && va.Annotations[nodeIDKey] == r.machine {
+		if strings.HasPrefix(name, recordName(r.handle, e.node)) && slices.Contains(va.Finalizers, finalizer) && physical(va.Annotations[nodeIDKey]) == r.machine {
 			return
 		}
+	}
+	// A Detach that can never succeed may be given up, but only if the volume is in truth off the machine for good.
+	if e.detachFailed && e.calling == 0 && !c.cloud.MayHave(r.handle, r.machine) {
+		delete(c.exposed, r)
+		return
 	}
 	c.breach("S3: %s may be on %s, and has no record", r.handle, r.machine)
 }
@@ -292,8 +383,10 @@ func (c *checker) observePod(pod *v1.Pod, created, removed bool) {
 	}
 }
 
-func isOutOfService(node *v1.Node) bool {
-	return slices.ContainsFunc(node.Spec.Taints, func(t v1.Taint) bool { return t.Key == v1.TaintNodeOutOfService })
+func isOutOfService(node *v1.Node) bool { return hasTaint(node, v1.TaintNodeOutOfService) }
+
+func hasTaint(node *v1.Node, key string) bool {
+	return slices.ContainsFunc(node.Spec.Taints, func(t v1.Taint) bool { return t.Key == key })
 }
 
 func claimsOf(pod *v1.Pod) (claims []string) {

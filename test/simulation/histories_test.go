@@ -36,20 +36,28 @@ type script struct {
 func write(seed uint64) script {
 	r := rand.New(rand.NewPCG(seed, 0))
 	s := script{seed: seed, setting: setting{
-		mode:        pick(r, reconciler.Sidecar, reconciler.Standalone),
-		nodes:       pick(r, 2, 2, 3, 4),
-		unfenced:    pick(r, nil, nil, []string{pick(r, volumes...)}, volumes),
-		bare:        r.IntN(3) == 0,
-		failover:    r.IntN(2) == 0,
-		maxCalls:    pick(r, 0, 0, 2),
-		attachLimit: pick(r, 0, 0, 0, 2),
-		latency:     pick(r, 0, 5*time.Millisecond, 300*time.Millisecond, 4*time.Second),
-		status:      pick(r, 0, 0, 10*time.Second),
-		stopping:    pick(r, 0, 3*time.Second),
-		borrowed:    r.IntN(5) == 0,
-		focused:     r.IntN(2) == 0,
-		slowList:    pick(r, "", "", "", pick(r, watched...)),
+		mode:         pick(r, reconciler.Sidecar, reconciler.Standalone),
+		nodes:        pick(r, 2, 2, 3, 4),
+		unfenced:     pick(r, nil, nil, []string{pick(r, volumes...)}, volumes),
+		bare:         r.IntN(3) == 0,
+		failover:     r.IntN(2) == 0,
+		maxCalls:     pick(r, 0, 0, 2),
+		attachLimit:  pick(r, 0, 0, 0, 2),
+		latency:      pick(r, 0, 5*time.Millisecond, 300*time.Millisecond, 4*time.Second),
+		status:       pick(r, 0, 0, 10*time.Second),
+		stopping:     pick(r, 0, 3*time.Second),
+		borrowed:     r.IntN(5) == 0,
+		focused:      r.IntN(2) == 0,
+		slowList:     pick(r, "", "", "", pick(r, watched...)),
+		habits:       someHabits(r),
+		early:        r.IntN(2) == 0,
+		apart:        r.IntN(4) == 0,
+		counterBoots: r.IntN(4) == 0,
+		sharedUUID:   r.IntN(4) == 0,
 	}}
+	if s.setting.mode == reconciler.Sidecar {
+		s.setting.stock = pick(r, "", before138, from138)
+	}
 	// Leaving some kinds of move out of a history lets the others pile up in ways that they otherwise would not.
 	var deck []*move
 	for i := range moves {

@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -30,12 +31,41 @@ func (w *world) endFaults() {
 	for _, node := range w.nodes {
 		w.cluster.SetUnmountsStuck(node, false)
 		w.cluster.SetStatusLost(node, false)
+		w.cluster.SetClock(node, time.Hour) // later than any time that it has written
 	}
+	// A driver's habits stay, but for those that only add to a fault.
+	habits := w.setting.habits
+	habits.Quota, habits.RepeatsErrorsFor = 0, 0
+	w.cloud.SetHabits(habits)
 	time.Sleep(settling)
 }
 
-// checkSettled is L1: every volume is where it is wanted and nowhere else, or waits for a reason that is true.
+// checkSettled is L1 and L3: every volume is where it is wanted and nowhere else, or waits for a reason
+// that is true and that L3 allows. Then writes and calls stop.
 func (w *world) checkSettled() {
+	// Attaches that only a listing calls for come ever more rarely, and the first few may have failed.
+	for patience := 20; w.drifted && patience > 0 && w.unsettled() != ""; patience-- {
+		time.Sleep(2 * time.Minute)
+	}
+	if problem := w.unsettled(); problem != "" {
+		w.fail("%s", problem)
+		return
+	}
+	var before, after [2]int
+	w.checker.locked(func() { before = [2]int{w.checker.writes, w.checker.calls} })
+	time.Sleep(150 * time.Second)
+	w.checker.locked(func() { after = [2]int{w.checker.writes, w.checker.calls} })
+	// Each attachment that a listing never shows gets one more try at most.
+	allowed := 0
+	if misleads(w.setting.habits) || w.drifted {
+		allowed = len(w.recordNames())
+	}
+	if (after[0]-before[0] > allowed || after[1]-before[1] > allowed) && !w.retriesRightly() {
+		w.fail("L1: %d writes and %d calls came after everything had settled", after[0]-before[0], after[1]-before[1])
+	}
+}
+
+func (w *world) unsettled() string {
 	var pods []*v1.Pod
 	live := map[string]bool{}
 	w.checker.locked(func() {
@@ -49,7 +79,7 @@ func (w *world) checkSettled() {
 		waits, has := map[string]reconciler.Wait{}, w.cluster.AttachedTo(handle)
 		for _, e := range w.processes[0].controller.Explain(handle) {
 			if waits[e.Node] = e.Wait; e.Wait.Reason != "" && !w.isTrue(handle, e.Wait, pods, live) {
-				w.fail("L1: %s on %s waits for no good reason: %s", handle, e.Node, e.Wait)
+				return fmt.Sprintf("L3: %s on %s waits for no good reason: %s", handle, e.Node, e.Wait)
 			}
 		}
 		for _, node := range w.nodes {
@@ -57,18 +87,13 @@ func (w *world) checkSettled() {
 			switch there := slices.Contains(has, node); {
 			case waits[node].Reason != "":
 			case wanted && live[node] && w.resolves(handle) && (!there || !w.isUsable(handle, node)):
-				w.fail("L1: %s is wanted on %s, is not usable there, and waits for nothing", handle, node)
+				return fmt.Sprintf("L1: %s is wanted on %s, is not usable there, and waits for nothing", handle, node)
 			case there && !wanted && !w.isRequested(handle, node) && !slices.ContainsFunc(pods, func(pod *v1.Pod) bool { return lingers(pod, handle, node, live) }):
-				w.fail("L1: %s is on %s, is not wanted there, and waits for nothing", handle, node)
+				return fmt.Sprintf("L1: %s is on %s, is not wanted there, and waits for nothing", handle, node)
 			}
 		}
 	}
-	var before, after [2]int
-	w.checker.locked(func() { before = [2]int{w.checker.writes, w.checker.calls} })
-	time.Sleep(150 * time.Second)
-	if w.checker.locked(func() { after = [2]int{w.checker.writes, w.checker.calls} }); after != before && !w.retriesRightly() {
-		w.fail("L1: %d writes and %d calls came after everything had settled", after[0]-before[0], after[1]-before[1])
-	}
+	return ""
 }
 
 func wants(pod *v1.Pod, handle, node string) bool {
@@ -96,14 +121,14 @@ func (w *world) isUsable(handle, node string) (usable bool) {
 }
 
 func (w *world) isRequested(handle, node string) bool {
-	return w.setting.mode == reconciler.Sidecar && slices.Contains(w.requests, recordName(handle, node))
+	return w.setting.mode == reconciler.Sidecar && (slices.Contains(w.requests, recordName(handle, node)) || w.setting.stock != "")
 }
 
-// retriesRightly is true if a full node refuses a volume: that fault has not stopped.
+// retriesRightly is true if a full node or a driver's habit refuses a call: those faults have not stopped.
 func (w *world) retriesRightly() bool {
-	return slices.ContainsFunc(volumes, func(handle string) bool {
+	return w.setting.habits.RefusesSecondAttach || slices.ContainsFunc(volumes, func(handle string) bool {
 		return slices.ContainsFunc(w.processes[0].controller.Explain(handle), func(e reconciler.Explanation) bool {
-			return e.Wait.Reason == reconciler.ReasonNodeFull
+			return e.Wait.Reason == reconciler.ReasonNodeFull || e.Wait.Reason == reconciler.ReasonAttachFailed || e.Wait.Reason == reconciler.ReasonDetachFailed
 		})
 	})
 }
@@ -115,8 +140,8 @@ func (w *world) isTrue(handle string, wait reconciler.Wait, pods []*v1.Pod, live
 	w.checker.locked(func() {
 		n, record := w.checker.nodes[node].node, w.checker.records[recordName(handle, node)]
 		inUse = n != nil && reportsInUse(n, handle)
-		renamed = n != nil && record != nil && !strings.HasSuffix(n.Spec.ProviderID, "/"+record.Annotations[nodeIDKey])
-		outage = !w.checker.outageSince.IsZero()
+		renamed = n != nil && record != nil && !strings.HasSuffix(n.Spec.ProviderID, "/"+physical(record.Annotations[nodeIDKey]))
+		outage = w.checker.mayBeOutage
 	})
 	switch wait.Reason {
 	case reconciler.ReasonCannotFence:
@@ -133,6 +158,12 @@ func (w *world) isTrue(handle string, wait reconciler.Wait, pods []*v1.Pod, live
 		return !w.resolves(handle)
 	case reconciler.ReasonNodeFull:
 		return len(w.cloud.Disks(w.cluster.MachineID(node))) == w.setting.attachLimit
+	// The stock stack is stuck in these too, or attaches past the Detach that failed.
+	case reconciler.ReasonDetachFailed:
+		return w.setting.habits.FailsIdleDetach || w.setting.habits.FailsDetachFromGone || w.setting.habits.KeepsBusyDisks
+	case reconciler.ReasonAttachFailed:
+		return w.setting.habits.RefusesSecondAttach && slices.Contains(w.cluster.AttachedTo(handle), node) ||
+			w.setting.habits.HidesErrorKinds && len(w.cloud.Disks(w.cluster.MachineID(node))) == w.setting.attachLimit
 	default:
 		return false
 	}
@@ -151,8 +182,14 @@ func (w *world) checkIndependence() {
 	w.cluster.AddPod("stuck", "spare", "stuck")
 	time.Sleep(time.Second)
 	w.cluster.AddPod("free", "spare", "free")
-	// Under the smallest cap, it may have to wait for one ordinary call.
-	if time.Sleep(2*w.setting.latency + 500*time.Millisecond); !w.isUsable("free", "spare") {
+	// Under the smallest cap, it may have to wait for one ordinary call. On a machine that has been
+	// learned to take one at a time, it waits until the hanging call has taken twice the usual time.
+	call := w.setting.latency + w.setting.habits.BatchWindow
+	patience := 2*call + 500*time.Millisecond
+	if w.setting.habits.CallsPerMachine > 0 {
+		patience += 3 * call
+	}
+	if time.Sleep(patience); !w.isUsable("free", "spare") {
 		w.fail("L2: a volume that hangs has delayed another")
 	}
 }
@@ -160,6 +197,7 @@ func (w *world) checkIndependence() {
 // checkNothingLeaks takes every wish away, confirms that every lost machine is off, and expects nothing to be left.
 func (w *world) checkNothingLeaks() {
 	w.say("everything is deleted")
+	w.cloud.SetHabits(fake.Habits{})
 	for _, name := range w.podNames() {
 		_ = w.cluster.CoreV1().Pods(fake.Namespace).Delete(background, name, *metav1.NewDeleteOptions(0))
 	}
@@ -180,7 +218,9 @@ func (w *world) checkNothingLeaks() {
 			w.cloud.StopMachine(machine)
 		}
 	}
-	time.Sleep(130 * time.Second)
+	if time.Sleep(130 * time.Second); w.setting.stock != "" {
+		time.Sleep(stockWait)
+	}
 	// A backend that can neither fence nor see machines needs an operator's word for one that lost its name.
 	for _, name := range w.recordNames() {
 		if w.setting.bare && len(w.setting.unfenced) > 0 {

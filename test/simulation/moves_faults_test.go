@@ -25,7 +25,8 @@ func (w *world) backendFault(r *rand.Rand) {
 func (w *world) drift(r *rand.Rand) {
 	handle := w.someVolume(r)
 	// Without a listing nothing can notice, and a pod that has yet to mount would wait unexplained.
-	if machines := w.cloud.AttachedTo(handle); len(machines) > 0 && !w.setting.bare {
+	if machines := w.cloud.AttachedTo(handle); len(machines) > 0 && !w.setting.bare && !misleads(w.setting.habits) && w.setting.habits.Listing != fake.ListsNothing {
+		w.drifted = true
 		w.say("unplug %s from %s", handle, machines[0])
 		w.cloud.Unplug(handle, machines[0])
 	}
@@ -47,7 +48,7 @@ func (w *world) badWeather(r *rand.Rand) {
 }
 
 func someResource(r *rand.Rand) string {
-	return pick(r, "pods", "pods", "nodes", "nodes", "volumeattachments", "volumeattachments", "persistentvolumeclaims", "persistentvolumes", "csinodes")
+	return pick(r, "pods", "pods", "nodes", "nodes", "volumeattachments", "volumeattachments", "persistentvolumeclaims", "persistentvolumes", "csinodes", "leases", "leases")
 }
 
 func (w *world) lagWatch(r *rand.Rand) {

@@ -15,8 +15,9 @@ import (
 func (w *world) loseNode(r *rand.Rand) {
 	node := w.someNode(r)
 	w.say("lose %s, and force-delete its pods", node)
-	w.cluster.Partition(node)
-	time.Sleep(leaseDuration * 3 / 2)
+	w.cutOff[node] = true
+	pick(r, w.cluster.Partition, w.cluster.Isolate, w.cluster.Suspend)(node)
+	time.Sleep(leaseDuration * 7 / 4)
 	running, err := pods.On(background, w.cluster, node)
 	w.must(err)
 	for _, pod := range running {
@@ -31,7 +32,7 @@ func (w *world) loseNode(r *rand.Rand) {
 	}
 	if r.IntN(3) == 0 {
 		w.say("heal %s", node)
-		w.cluster.Heal(node)
+		w.heal(node)
 	}
 }
 
@@ -66,6 +67,7 @@ func (w *world) massOutage(r *rand.Rand) {
 	spared := w.nodes[:r.IntN(2)]
 	w.say("partition every node but %v", spared)
 	for _, node := range w.nodes[len(spared):] {
+		w.cutOff[node] = true
 		w.cluster.Partition(node)
 	}
 }

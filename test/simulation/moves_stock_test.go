@@ -2,6 +2,7 @@ package simulation
 
 import (
 	"math/rand/v2"
+	"slices"
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -31,16 +32,23 @@ func (w *world) stockDeletes(r *rand.Rand) {
 }
 
 func (w *world) stockOverwrites(r *rand.Rand) {
-	node, err := w.cluster.CoreV1().Nodes().Get(background, w.someNode(r), metav1.GetOptions{})
+	w.overwrite(w.someNode(r), slices.DeleteFunc(slices.Clone(volumes), func(string) bool { return r.IntN(2) == 0 }))
+}
+
+func (w *world) overwrite(name string, handles []string) {
+	w.nodeWrites.Lock()
+	defer w.nodeWrites.Unlock()
+	node, err := w.cluster.CoreV1().Nodes().Get(background, name, metav1.GetOptions{})
 	if err != nil {
 		return
 	}
-	w.say("the other writer overwrites volumesAttached of %s", node.Name)
+	slices.Sort(handles)
+	w.say("the other writer sets volumesAttached of %s to %v", name, handles)
 	node.Status.VolumesAttached = []v1.AttachedVolume{{Name: foreignEntry}}
-	for _, handle := range volumes {
-		if r.IntN(2) == 0 {
-			node.Status.VolumesAttached = append(node.Status.VolumesAttached, v1.AttachedVolume{Name: v1.UniqueVolumeName(entryPrefix + handle), DevicePath: stockMark})
-		}
+	for _, handle := range handles {
+		node.Status.VolumesAttached = append(node.Status.VolumesAttached, v1.AttachedVolume{Name: v1.UniqueVolumeName(entryPrefix + handle)})
 	}
+	w.checker.locked(func() { w.checker.stockWriting = true })
+	defer w.checker.locked(func() { w.checker.stockWriting = false })
 	_, _ = w.cluster.CoreV1().Nodes().UpdateStatus(background, node, metav1.UpdateOptions{})
 }

@@ -43,6 +43,20 @@ func onNode(name string, weight int, verb func(*fake.Cluster, string)) move {
 	return onSomeNode(name, weight, func(w *world, node string) { verb(w.cluster, node) })
 }
 
+// cutsOff is onNode for a verb after which the kubelet does not reach the API server.
+func cutsOff(name string, weight int, verb func(*fake.Cluster, string)) move {
+	return onSomeNode(name, weight, func(w *world, node string) {
+		w.cutOff[node] = true
+		verb(w.cluster, node)
+	})
+}
+
+func (w *world) heal(node string) {
+	w.cluster.Resume(node)
+	w.cluster.Heal(node)
+	w.cluster.SetStatusLost(node, false)
+}
+
 // cutsPower is onNode for a verb after which nothing that ran on the node's machine runs.
 func cutsPower(name string, weight int, verb func(*fake.Cluster, string)) move {
 	return onSomeNode(name, weight, func(w *world, node string) {
@@ -62,17 +76,28 @@ var moves = []move{
 	{"add workload", 8, (*world).addWorkload},
 	{"lose claim", 2, (*world).loseClaim},
 	{"restore claim", 3, (*world).restoreClaim},
-	onNode("partition", 6, (*fake.Cluster).Partition),
-	onNode("heal", 5, func(c *fake.Cluster, node string) { c.Heal(node); c.SetStatusLost(node, false) }),
+	cutsOff("partition", 4, (*fake.Cluster).Partition),
+	cutsOff("isolate", 4, (*fake.Cluster).Isolate),
+	cutsOff("suspend", 2, (*fake.Cluster).Suspend),
+	cutsOff("stop the kubelet of", 1, (*fake.Cluster).StopKubelet),
+	onNode("lose the probes to", 2, func(c *fake.Cluster, node string) { c.SetProbesLost(node, true) }),
+	onSomeNode("heal", 6, (*world).heal),
+	cutsPower("park", 1, (*fake.Cluster).Park),
+	onSomeNode("rename", 2, (*world).rename),
+	onSomeNode("forget the host of", 1, (*world).forgetHost),
+	{"skew a clock", 3, (*world).skewClock},
+	{"lose a zone", 1, (*world).loseZone},
+	{"cut the controller off", 2, (*world).cutController},
+	{"restart the stock controller", 2, (*world).restartStock},
 	onNode("lose the status of", 2, func(c *fake.Cluster, node string) { c.SetStatusLost(node, true) }),
 	cutsPower("power off", 2, (*fake.Cluster).PowerOff),
 	cutsPower("destroy", 1, (*fake.Cluster).Destroy),
 	cutsPower("reboot", 3, func(c *fake.Cluster, node string) { clearOutOfService(c, node); c.Reboot(node) }),
 	onNode("delete node", 3, (*fake.Cluster).DeleteNode),
-	onNode("restart the kubelet of", 4, (*fake.Cluster).RestartKubelet),
+	onSomeNode("restart the kubelet of", 4, (*world).restartKubelet),
 	cutsPower("recreate", 2, (*fake.Cluster).RecreateNode),
 	onNode("make not ready", 1, func(c *fake.Cluster, node string) { c.SetReady(node, false) }),
-	onNode("jam the unmounts of", 2, func(c *fake.Cluster, node string) { c.SetUnmountsStuck(node, true) }),
+	onSomeNode("jam the unmounts of", 2, (*world).jam),
 	cutsPower("shut down", 1, func(c *fake.Cluster, node string) { c.Shutdown(node, v1.PodFailed) }),
 	cutsPower("shut down in place", 1, func(c *fake.Cluster, node string) { c.Shutdown(node, v1.PodRunning) }),
 	{"lose node", 5, (*world).loseNode},

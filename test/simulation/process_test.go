@@ -3,7 +3,9 @@ package simulation
 import (
 	"context"
 	"errors"
+	"net"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/k8s-mooring/mooring"
@@ -53,6 +55,8 @@ func (w *world) spawn(name string, atStep func(*process, string)) *process {
 	}
 	p.client = w.cluster.API().Connect(fake.Link{Intercept: p.interceptController, WatchLag: p.watchLag})
 	config := reconciler.Config{Driver: fake.Driver, Mode: w.setting.mode, RetryMax: 20 * time.Second, Logger: harness.Silent(), MaxCalls: w.setting.maxCalls}
+	config.EarlyDetection, config.Dial = w.setting.early, p.dial
+	w.checker.locked(func() { w.checker.lastStart = time.Now() })
 	if w.setting.borrowed {
 		config.Informers = p.hostInformers(run)
 	}
@@ -61,9 +65,11 @@ func (w *world) spawn(name string, atStep func(*process, string)) *process {
 	w.must(err)
 	run(p.controller.Start)
 	if w.setting.failover {
-		mover, err := failover.New(w.cluster.API().Connect(fake.Link{Intercept: p.interceptFailover}), backend, failover.Config{
-			Driver: fake.Driver, OnShutdown: true, Logger: harness.Silent(),
-		})
+		options := failover.Config{Driver: fake.Driver, OnShutdown: true, Logger: harness.Silent(), EarlyDetection: w.setting.early, Dial: p.dial}
+		mover, err := failover.Beside(p.controller, options)
+		if w.setting.apart {
+			mover, err = failover.New(w.cluster.API().Connect(fake.Link{Intercept: p.intercept, WatchLag: p.watchLag}), backend, options)
+		}
 		w.must(err)
 		run(mover.Start)
 	}
@@ -109,18 +115,25 @@ func (p *process) intercept(r fake.Request, serve func() error) error {
 		if r.Resource == "events" {
 			return serve()
 		}
-		return p.step(r.Verb+" "+r.Resource+"/"+r.Subresource, serve)
+		return p.step(r.Verb+" "+r.Resource+"/"+r.Subresource, func() error {
+			switch r.Resource {
+			case "pods": // only failover writes those
+				p.checker.locked(func() { p.checker.removing[r.Name] = true })
+				defer p.checker.locked(func() { delete(p.checker.removing, r.Name) })
+			case "nodes":
+				p.nodeWrites.Lock()
+				defer p.nodeWrites.Unlock()
+			}
+			return serve()
+		})
 	})
 }
 
-func (p *process) interceptFailover(r fake.Request, serve func() error) error {
-	return p.intercept(r, func() error {
-		if r.Verb == "delete" {
-			p.checker.locked(func() { p.checker.removing[r.Name] = true })
-			defer p.checker.locked(func() { delete(p.checker.removing, r.Name) })
-		}
-		return serve()
-	})
+func (p *process) dial(ctx context.Context, network, address string) (net.Conn, error) {
+	began := time.Now()
+	conn, err := p.cluster.DialContext(ctx, network, address)
+	p.checker.noteLook(p.name, address, err == nil || errors.Is(err, syscall.ECONNREFUSED), began)
+	return conn, err
 }
 
 func (p *process) call(what string, a mooring.Attachment, begins func(string, mooring.Attachment) func(error), do func() error) error {
@@ -169,6 +182,9 @@ func (p *process) ListAttachments(ctx context.Context) (map[string][]string, err
 
 func (p *process) MachineState(ctx context.Context, m mooring.Machine) (mooring.MachineState, error) {
 	state, err := p.cloud.MachineState(ctx, m)
-	time.Sleep(p.setting.latency)
+	began := time.Now()
+	if time.Sleep(p.setting.latency); err == nil {
+		p.checker.noteLook(p.name, physical(m.NodeID), !state.Off(), began)
+	}
 	return state, err
 }

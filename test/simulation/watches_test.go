@@ -16,7 +16,7 @@ import (
 
 const slowListTime = 10 * time.Second
 
-var watched = []string{"pods", "nodes", "volumeattachments", "persistentvolumeclaims", "persistentvolumes", "csinodes", "csidrivers"}
+var watched = []string{"pods", "nodes", "volumeattachments", "persistentvolumeclaims", "persistentvolumes", "csinodes", "csidrivers", "storageclasses", "leases"}
 
 // watchState is how well a Controller sees one resource. The checker's lock guards it.
 type watchState struct {
@@ -39,6 +39,9 @@ func (p *process) watchLag(resource string) (lag time.Duration) {
 func (p *process) lag(resource string, by, lasts time.Duration) {
 	p.checker.locked(func() {
 		w := p.watches[resource]
+		if resource == "pods" {
+			p.checker.lastStart = time.Now()
+		}
 		w.lag, w.lagUntil = by, time.Now().Add(lasts)
 		p.checker.stalls.add(stall{who: p.name, resource: resource, by: by, until: w.lagUntil.Add(by)})
 	})

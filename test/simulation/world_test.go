@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -30,6 +31,12 @@ type setting struct {
 	bare, failover, borrowed  bool
 	maxCalls, attachLimit     int
 	latency, status, stopping time.Duration
+	habits                    fake.Habits
+	// stock is the release whose attach/detach controller runs, if any.
+	stock release
+	// early is early detection. apart gives failover watches of its own.
+	early, apart             bool
+	counterBoots, sharedUUID bool
 	// focused aims most moves at one node and two volumes, so that their troubles overlap.
 	focused bool
 	// slowList is the resource, if any, that a process takes long to list when it starts.
@@ -54,25 +61,39 @@ type world struct {
 	// disturbed has, for each node, when it was last given work that a drain need not wait for.
 	disturbed map[string]time.Time
 	serial    int
+	// cutOff has the nodes that have ever been, jammed those whose unmounts fail, and neverJams those whose must not.
+	cutOff, jammed, neverJams map[string]bool
+	drifted                   bool
+	stopStock                 func()
+	// nodeWrites lets the checker tell who writes a Node.
+	nodeWrites sync.Mutex
 }
 
 func newWorld(s setting, seed uint64) *world {
-	cloud := fake.NewCloud(fake.CloudConfig{Latency: s.latency, AttachLimit: s.attachLimit})
+	cloud := fake.NewCloud(fake.CloudConfig{Latency: s.latency, AttachLimit: s.attachLimit, Habits: s.habits})
 	w := &world{
 		setting: s, cloud: cloud, disturbed: map[string]time.Time{},
+		cutOff: map[string]bool{}, jammed: map[string]bool{}, neverJams: map[string]bool{},
 		weather: &weather{random: rand.New(rand.NewPCG(seed, 1))},
-		cluster: fake.NewCluster(fake.Config{Cloud: cloud, LeaseDuration: leaseDuration, EvictAfter: time.Minute, StatusInterval: s.status, StopTime: s.stopping}),
+		cluster: fake.NewCluster(fake.Config{
+			Cloud: cloud, LeaseDuration: leaseDuration, EvictAfter: time.Minute, StatusInterval: s.status, StopTime: s.stopping,
+			CounterBootIDs: s.counterBoots, SharedSystemUUID: s.sharedUUID,
+		}),
 	}
 	w.checker = newChecker(w.cluster, leaseDuration)
 	w.checker.machineCheck = 2 * s.latency
 	for i := range s.nodes {
 		w.addNode(fmt.Sprintf("n%d", i))
+		w.cluster.SetZone([]string{"a", "b"}[i%2], w.nodes[i])
 	}
 	for _, handle := range volumes {
 		w.addVolume(handle)
 		cloud.SetFencing(handle, !slices.Contains(s.unfenced, handle))
 	}
 	w.cluster.AddPersistentVolume(foreignClaim, objects.Spec("other.example", "x"))
+	if s.stock != "" {
+		w.stopStock = w.cluster.Run(w.runStock)
+	}
 	return w
 }
 
