@@ -117,10 +117,10 @@ func (w *watcher) next() (watch.Event, time.Duration) {
 		w.queue = nil
 		return watch.Event{}, 0
 	}
-	if w.client.cut.Load() {
+	first := w.queue[0]
+	if w.client.cut.Load() && first.event.Type != watch.Error {
 		return watch.Event{}, 0
 	}
-	first := w.queue[0]
 	if wait := time.Until(first.due); wait > 0 {
 		return watch.Event{}, wait
 	}

@@ -176,7 +176,9 @@ func (w *world) checkIndependence() {
 	w.cluster.StopWorkloads()
 	// Pods that wait for a node would take the spare one's slots.
 	_ = w.cluster.CoreV1().Pods(fake.Namespace).DeleteCollection(background, metav1.DeleteOptions{}, metav1.ListOptions{FieldSelector: "spec.nodeName="})
+	// Another node may lift the brake, and what that sets off goes first.
 	w.addNode("spare")
+	time.Sleep(time.Minute)
 	w.cluster.AddVolume("stuck")
 	w.cluster.AddVolume("free")
 	w.cluster.AddPod("stuck", "spare", "stuck")

@@ -152,7 +152,9 @@ func (s *stock) followNodes() {
 		for p, e := range s.entries {
 			if p.node == name && (is != nil || s.setting.stock == from138) {
 				e.mounted = is != nil && reportsInUse(is, p.handle)
-				s.dirty[name] = s.dirty[name] || is != nil && (was == nil || was.UID != is.UID)
+				if is != nil && (was == nil || was.UID != is.UID) {
+					s.dirty[name] = true
+				}
 			}
 		}
 	}
@@ -160,7 +162,9 @@ func (s *stock) followNodes() {
 }
 
 func (s *stock) forget(p placement) {
-	s.dirty[p.node] = s.dirty[p.node] || s.entries[p] != nil && s.entries[p].reported
+	if s.entries[p] != nil && s.entries[p].reported {
+		s.dirty[p.node] = true
+	}
 	delete(s.entries, p)
 }
 
@@ -262,7 +266,7 @@ func (s *stock) writeNode(name string) {
 			handles = append(handles, p.handle)
 		}
 	}
-	if s.dirty[name] || s.nodes[name] != nil {
+	if s.nodes[name] != nil {
 		s.overwrite(name, handles)
 	}
 	delete(s.dirty, name)
