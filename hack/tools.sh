@@ -38,3 +38,8 @@ need_linter() {
 	[ -x "$bin/golangci-lint" ] || GOBIN=$bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.16.0
 	PATH=$bin:$PATH
 }
+
+need_promtool() {
+	from_conda_forge prometheus-2.34.0 prometheus=2.34.0
+	PATH=$tools/prometheus-2.34.0/bin:$PATH
+}

@@ -1,71 +1,45 @@
 package main
 
 import (
-	"context"
-	"encoding/json"
-	"io"
 	"strings"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/validation"
+	"github.com/spf13/cobra"
 
-	"github.com/k8s-mooring/mooring/internal/explain"
+	"github.com/k8s-mooring/mooring/cmd/mooring/internal/explain"
 )
 
-const explainUsage = `Usage: mooring explain pod/NAME | pvc/NAME | pv/NAME | node/NAME [flags]
+func newExplain(c *kubeconfig) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "explain (KIND/NAME | KIND NAME)",
+		Short: "Say where the volumes of a pod, pvc, pv or node are",
+		Long:  "Says where each volume of a pod, pvc, pv or node is, what it waits for, since when, and the remedy. It changes nothing.",
+		Example: `  # Why does this pod not start?
+  mooring explain pod db-0 -n shop
 
-Says where each volume is, what it waits for, since when, and the remedy. It changes nothing.
-`
-
-// kindOf takes kubectl's spellings.
-func kindOf(word string) explain.Kind {
-	switch strings.ToLower(word) {
-	case "pod", "pods", "po":
-		return explain.Pod
-	case "pvc", "persistentvolumeclaim", "persistentvolumeclaims":
-		return explain.Claim
-	case "pv", "persistentvolume", "persistentvolumes":
-		return explain.PersistentVolume
-	case "node", "nodes", "no":
-		return explain.Node
-	default:
-		return ""
+  # What is left on a node, even one that was deleted?
+  mooring explain node/n0 -o yaml`,
+		SuggestFor: []string{"describe", "why"}, ValidArgsFunction: c.completeSubject,
 	}
-}
-
-func runExplain(ctx context.Context, args []string, stdout io.Writer) error {
-	c := newCommand("explain", explainUsage)
-	output := c.StringP("output", "o", "text", "text or json")
-	if err := c.parse(args, stdout); err != nil {
-		return err
-	}
-	kind, name, _ := strings.Cut(strings.Join(c.Args(), "/"), "/")
-	subject := explain.Subject{Kind: kindOf(kind), Name: name}
-	if subject.Kind == "" || len(validation.IsDNS1123Subdomain(name)) > 0 {
-		return wrongCallf("explain takes one of pod/NAME, pvc/NAME, pv/NAME and node/NAME, and got %.300q", strings.Join(c.Args(), " "))
-	}
-	asJSON := strings.EqualFold(*output, "json")
-	if !asJSON && !strings.EqualFold(*output, "text") {
-		return wrongCallf("--output must be text or json, and is %.40q", *output)
-	}
-	client, err := c.client()
-	if err != nil {
-		return err
-	}
-	if subject.Kind == explain.Pod || subject.Kind == explain.Claim {
-		if subject.Namespace, _, err = c.config.Namespace(); err != nil {
-			return wrongCallf("find the namespace: %w", err)
+	output := addOutputFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		kind, name, _ := strings.Cut(strings.Join(args, "/"), "/")
+		subject := explain.Subject{Kind: kindOf(kind), Name: name}
+		if subject.Kind == "" || !isName(name) {
+			return wrongCallf("explain takes one of pod/NAME, pvc/NAME, pv/NAME and node/NAME, and got %.300q", strings.Join(args, " "))
 		}
+		client, err := c.client()
+		if err == nil && (subject.Kind == explain.Pod || subject.Kind == explain.Claim) {
+			subject.Namespace, err = c.namespace()
+		}
+		if err != nil {
+			return err
+		}
+		report, err := explain.Read(cmd.Context(), client, subject)
+		if err != nil {
+			return nameRole(cmd, err)
+		}
+		return show(cmd, *output, report, report.Text(time.Now()))
 	}
-	report, err := explain.Read(ctx, client, subject)
-	if err != nil {
-		return err
-	}
-	if asJSON {
-		encoder := json.NewEncoder(stdout)
-		encoder.SetIndent("", "  ")
-		return encoder.Encode(report)
-	}
-	say(stdout, report.Text(time.Now()))
-	return nil
+	return cmd
 }

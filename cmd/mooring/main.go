@@ -1,11 +1,15 @@
 // Command mooring attaches and detaches the volumes of a CSI driver, in place of
-// external-attacher. It also drains nodes, and explains what a volume waits for.
+// external-attacher. Its other commands are for the people who run that, and also
+// work as "kubectl mooring" if the program is named kubectl-mooring.
 //
 //	mooring [flags]
-//	mooring drain NODE [flags]
-//	mooring explain pod/NAME | pvc/NAME | pv/NAME | node/NAME [flags]
+//	mooring check --driver NAME
+//	mooring status
+//	mooring explain KIND/NAME
+//	mooring mark-down NODE
+//	mooring drain NODE...
 //
-// It exits with 0 on success, 1 on failure or a blocked drain, and 2 for a wrong call.
+// It exits with 0 on success, 1 on failure, a failed check or a blocked drain, and 2 for a wrong call.
 package main
 
 import (
@@ -18,6 +22,8 @@ import (
 	"strings"
 	"syscall"
 
+	"k8s.io/cli-runtime/pkg/genericiooptions"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/klog/v2"
 
 	"github.com/k8s-mooring/mooring/internal/text"
@@ -25,8 +31,12 @@ import (
 
 const usage = `Usage:
   mooring [flags]               attach and detach a CSI driver's volumes
-  mooring drain NODE [flags]    empty a node and wait for its volumes
+  mooring check --driver NAME   say whether a driver is ready for Mooring, or for a rollback
+  mooring status                show every driver, lost node and waiting volume
   mooring explain KIND/NAME     say where the volumes of a pod, pvc, pv or node are
+  mooring mark-down NODE        free the volumes and pods of a machine that is off
+  mooring drain NODE...         empty nodes and wait for their volumes
+  mooring help [COMMAND]        show a command's flags and examples
 `
 
 // wrongCall is a mistake on the command line.
@@ -40,30 +50,28 @@ var errHelped = errors.New("help was printed")
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal kills
-	code := run(ctx, os.Args[1:], os.Stdout, os.Stderr)
+	p := program{name: os.Args[0], IOStreams: genericiooptions.IOStreams{In: os.Stdin, Out: os.Stdout, ErrOut: os.Stderr}}
+	code := p.run(ctx, os.Args[1:])
 	klog.Flush()
 	os.Exit(code)
 }
 
-func run(ctx context.Context, args []string, stdout, stderr io.Writer) (exitCode int) {
-	var err error
-	switch {
-	case len(args) == 0 || strings.HasPrefix(args[0], "-"):
-		err = runSidecar(ctx, args, stdout)
-	case args[0] == "drain":
-		err = runDrain(ctx, args[1:], stdout)
-	case args[0] == "explain":
-		err = runExplain(ctx, args[1:], stdout)
-	case args[0] == "help":
-		say(stdout, usage)
-	default:
-		err = wrongCallf("unknown command %q; the commands are drain and explain", args[0])
-	}
+// program is one run of the binary.
+type program struct {
+	genericiooptions.IOStreams
+	// name is the one that it was called by.
+	name string
+	// cluster, if set, is used in place of the kubeconfig's.
+	cluster kubernetes.Interface
+}
+
+func (p program) run(ctx context.Context, args []string) (exitCode int) {
+	err := p.dispatch(ctx, args)
 	if err == nil || errors.Is(err, errHelped) {
 		return 0
 	}
 	for line := range strings.Lines(err.Error()) {
-		say(stderr, "mooring: "+strings.TrimSpace(text.Clean(line, 4096))+"\n")
+		say(p.ErrOut, "mooring: "+strings.TrimSpace(text.Clean(line, 4096))+"\n")
 	}
 	if _, wrong := errors.AsType[wrongCall](err); wrong {
 		return 2

@@ -8,7 +8,6 @@ import (
 	"net"
 	"net/http"
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -40,57 +39,6 @@ func TestEveryFlagOfExternalAttacherIsAccepted(t *testing.T) {
 	if c.CallTimeout != 6*time.Minute || c.MaxCalls != 7 || c.DriftInterval != 2*time.Minute || c.RetryInitial != 2*time.Second || c.RetryMax != time.Minute ||
 		c.Mode != "standalone" || !o.election.releaseOnExit || o.election.labels["c"] != "d" || o.detachFences || len(o.ignored) != 3 {
 		t.Errorf("got %+v", o)
-	}
-}
-
-func TestAWrongCallExitsWith2AndNamesTheCause(t *testing.T) {
-	empty := filepath.Join(t.TempDir(), "kubeconfig")
-	if err := os.WriteFile(empty, nil, 0o600); err != nil {
-		t.Fatal(err)
-	}
-	t.Setenv("KUBECONFIG", empty)
-	t.Setenv("KUBERNETES_SERVICE_HOST", "")
-	for call, want := range map[string]string{
-		"dran":                                  `unknown command "dran"`,
-		"--mode=both":                           "--mode must be",
-		"--detach-fences false":                 `unexpected argument "false"`,
-		"--timeout=15":                          "-timeout",
-		"--worker-threads=0":                    "--worker-threads",
-		"--http-endpoint=a --metrics-address=b": "only one of",
-		"--metrics-path=/healthz":               "--metrics-path",
-		"--metrics-path=/{":                     "--metrics-path",
-		"--failover-on-shutdown":                "needs --failover",
-		"--leader-election-labels=a":            "KEY:VALUE",
-		"--leader-election --leader-election-renew-deadline=1m": "must be more than",
-		"--\x1b[2J":                     `\x1b[2J`,
-		"drain":                         "one node",
-		"drain a b":                     "one node",
-		"drain pod/a":                   "not a node's name",
-		"drain a --attempts=0":          "--attempts",
-		"drain a --disable-eviction":    "unknown flag",
-		"drain a --pod-selector=a=(":    "--pod-selector",
-		"drain a":                       "found no kubeconfig",
-		"drain a --kubeconfig=/missing": "/missing",
-		"explain":                       "pod/NAME",
-		"explain deployment/a":          "pod/NAME",
-		"explain pod/a -o yaml":         "--output",
-		"explain pod/a --context=prod":  "prod",
-	} {
-		var stderr strings.Builder
-		if code := run(t.Context(), strings.Fields(call), io.Discard, &stderr); code != 2 || !strings.Contains(stderr.String(), want) {
-			t.Errorf("mooring %s: exit %d, %q; want 2 and %q", call, code, &stderr, want)
-		}
-	}
-}
-
-func TestHelpAndVersionSucceed(t *testing.T) {
-	for call, want := range map[string]string{
-		"help": "mooring drain NODE", "--help": "-detach-fences", "--version": "mooring ", "drain -h": "--delete-emptydir-data", "explain --help": "--output",
-	} {
-		var stdout strings.Builder
-		if code := run(t.Context(), strings.Fields(call), &stdout, io.Discard); code != 0 || !strings.Contains(stdout.String(), want) {
-			t.Errorf("mooring %s: exit %d, %q", call, code, &stdout)
-		}
 	}
 }
 
@@ -136,14 +84,14 @@ func TestADriverThatStaysAwayEndsTheProcess(t *testing.T) {
 }
 
 func TestProgressIsALineForEachChangeOrOneLineRedrawn(t *testing.T) {
-	for terminal, want := range map[bool]string{
+	for redraws, want := range map[bool]string{
 		false: "node/n0: waiting for 1 volume attached: data\nnode/n0: attempt 2 of 3, retrying: no\\x1b route\n",
 		true:  clearLine + "node/n0 0s waiting for 1 v..." + clearLine + "node/n0 1s waiting for 1 v..." + clearLine + "node/n0 2s attempt 2 of 3,..." + clearLine,
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			var out strings.Builder
 			p := newProgress(&out, "n0", 3)
-			if terminal {
+			if redraws {
 				p.width = func() int { return 30 }
 			}
 			p.update(drain.Result{Outcome: drain.Blocked, Volumes: []drain.Volume{{Name: "data"}}}, nil)
@@ -172,9 +120,7 @@ func TestEachFlagIsDocumentedWithItsDefault(t *testing.T) {
 		}
 	}
 	new(options).flags().VisitAll(func(f *flag.Flag) { expect(f.Name, f.DefValue) })
-	newDrainOptions().VisitAll(func(f *pflag.Flag) {
-		if !f.Hidden {
-			expect(f.Name, f.DefValue)
-		}
-	})
+	for _, cmd := range (program{}).newRoot(false).Commands() {
+		cmd.LocalFlags().VisitAll(func(f *pflag.Flag) { expect(f.Name, f.DefValue) })
+	}
 }

@@ -37,10 +37,18 @@ type progress struct {
 	status, shown string
 }
 
+// terminal returns out if it can be redrawn, and otherwise nil.
+func terminal(out io.Writer) *os.File {
+	if file, isFile := out.(*os.File); isFile && term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb" {
+		return file
+	}
+	return nil
+}
+
 func newProgress(out io.Writer, node string, attempts int) *progress {
 	p := &progress{out: out, node: node, attempts: attempts, began: time.Now(), stop: make(chan struct{})}
 	interval := lineInterval
-	if file, isFile := out.(*os.File); isFile && term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb" {
+	if file := terminal(out); file != nil {
 		interval = redrawInterval
 		p.width = func() int {
 			columns, _, _ := term.GetSize(int(file.Fd()))
@@ -117,7 +125,7 @@ func summary(node string, result drain.Result) string {
 		lines = append(lines, "node/"+node+": "+result.String())
 	}
 	if result.Outcome == drain.DrainedUnreachable {
-		lines = append(lines, "Its pods may still be running. Power the machine off, then taint the Node node.kubernetes.io/out-of-service.")
+		lines = append(lines, "Its pods may still be running. Power the machine off, then run: mooring mark-down "+node)
 	}
 	for _, pod := range result.Pods {
 		lines = append(lines, fmt.Sprintf("pod %s/%s %s %s", pod.Namespace, pod.Name, podAdvice[pod.Reason], pod.Detail))

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/k8s-mooring/mooring/fake"
-	"github.com/k8s-mooring/mooring/internal/explain"
 	"github.com/k8s-mooring/mooring/internal/record"
 	"github.com/k8s-mooring/mooring/reconciler"
 )
@@ -64,11 +63,45 @@ func TestTheExplainCommand(t *testing.T) {
 		t.Log(output)
 	}
 	output, _ := s.command("explain", "-o", "json", "pod", "new", kubeconfig)
-	var report explain.Report
+	var report struct {
+		Volumes []struct{ Nodes []reconciler.Explanation }
+	}
 	s.Must(json.Unmarshal([]byte(output), &report))
 	wait := report.Volumes[0].Nodes[1].Wait
 	s.Expect(wait.Reason == reconciler.ReasonCannotFence && wait.Node == "n0" && !wait.Since.IsZero(), "the cause, got %+v", wait)
 
 	output, code := s.command("explain", "pod/new", "-n", "kube-system", kubeconfig)
 	s.Expect(code == 1 && strings.Contains(output, "in namespace kube-system"), "the namespace to be named, got %d:\n%s", code, output)
+}
+
+func TestStatusCheckAndMarkDownNeedOnlyTheirRoles(t *testing.T) {
+	s := withRBAC(t, fake.CloudConfig{NonFencing: true}, "rbac", "operator")
+	s.sidecar()
+	s.Running()
+	roles := map[string]string{}
+	expect := func(exitCode int, line string, parts ...string) {
+		t.Helper()
+		args := strings.Fields(line)
+		if roles[args[0]] == "" {
+			roles[args[0]] = s.operator("mooring-" + args[0])
+		}
+		output, code := s.command(append([]string{roles[args[0]]}, args...)...)
+		t.Logf("$ mooring %s\n%s", line, output)
+		s.Expect(code == exitCode && !strings.Contains(output, "not checked") && !strings.Contains(output, "may not read"), "exit code %d and every right, got %d", exitCode, code)
+		s.expectAll(output, parts...)
+	}
+	check := "check --driver " + fake.Driver
+	expect(0, check+" --service-account kube-system/mooring -- --leader-election", "has all that Mooring needs", "1 attachment would stay in place")
+	expect(1, check+" --service-account kube-system/mooring -- --failover", "- delete pods")
+	expect(0, "drain n0 --dry-run --force", "pod default/old would be evicted")
+	expect(1, "mark-down n0 --yes", "its Lease is being renewed")
+
+	s.Lose("n0")
+	s.Replace()
+	s.Await("the wait is on the record", func() bool { return s.Record("data", "n0").Annotations[record.KeyWait] != "" })
+	expect(0, "status", "Unreachable", "CannotFence", "mooring mark-down n0")
+	s.PowerOff("n0")
+	expect(0, "mark-down n0 --yes", "volume data is free")
+	s.AwaitRuns("new", "n1")
+	expect(1, check+" --rollback", "node/n0 has data")
 }

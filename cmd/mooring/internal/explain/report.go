@@ -1,5 +1,5 @@
-// Package explain is `mooring explain`. It fills the two caches from a reading of the
-// API server, and asks the reconciler's own decision what each volume waits for.
+// Package explain is `mooring explain`. It says where an object's volumes are,
+// what they wait for, and what will become of its pods on a node that is not Live.
 package explain
 
 import (
@@ -7,9 +7,10 @@ import (
 	"strings"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/duration"
-
+	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/actualstate"
+	"github.com/k8s-mooring/mooring/cmd/mooring/internal/page"
+	"github.com/k8s-mooring/mooring/cmd/mooring/internal/survey"
 	"github.com/k8s-mooring/mooring/internal/text"
 	"github.com/k8s-mooring/mooring/reconciler"
 )
@@ -36,6 +37,8 @@ type Subject struct {
 type Report struct {
 	Subject
 	Volumes []Volume `json:"volumes"`
+	// Nodes are those of the subject and its volumes that are not Live.
+	Nodes []LostNode `json:"nodes,omitempty"`
 }
 
 // Volume is one of the subject's volumes.
@@ -48,6 +51,10 @@ type Volume struct {
 	// Note says why there is nothing to attach, such as a claim that is not bound.
 	Note  string                   `json:"note,omitempty"`
 	Nodes []reconciler.Explanation `json:"nodes"`
+	// Fencing is zero if it is not known.
+	Fencing survey.Fencing `json:"fencing,omitzero"`
+	// Next is the command that ends a wait on a lost machine.
+	Next string `json:"next,omitempty"`
 }
 
 var phaseWords = map[actualstate.Phase]string{
@@ -60,44 +67,59 @@ var phaseWords = map[actualstate.Phase]string{
 
 // Text renders the report for a terminal.
 func (r Report) Text(now time.Time) string {
-	var out strings.Builder
-	line := func(depth int, s string) { out.WriteString(strings.Repeat("  ", depth) + text.Line(s) + "\n") }
+	var p page.Page
 	if len(r.Volumes) == 0 {
-		line(0, fmt.Sprintf("%s/%s has no persistent volumes", r.Kind, r.Name))
+		p.Line(0, fmt.Sprintf("%s/%s has no persistent volumes", r.Kind, r.Name))
 	}
 	for _, v := range r.Volumes {
-		line(0, v.title())
-		if v.Note != "" {
-			line(1, v.Note)
-		} else if len(v.Nodes) == 0 {
-			line(1, "not attached, and no pod wants it")
+		v.write(&p, now)
+	}
+	for _, n := range r.Nodes {
+		n.write(&p)
+	}
+	return p.String()
+}
+
+func (v Volume) write(p *page.Page, now time.Time) {
+	p.Line(0, v.title())
+	if v.Note != "" {
+		p.Line(1, v.Note)
+	} else if len(v.Nodes) == 0 {
+		p.Line(1, "not attached, and no pod wants it")
+	}
+	for _, e := range v.Nodes {
+		state := "node " + e.Node + ": " + phaseWords[e.Phase]
+		if len(e.Pods) > 0 {
+			state += ", for pod " + text.List(e.Pods, 3)
 		}
-		told := map[reconciler.Wait]bool{}
-		for _, e := range v.Nodes {
-			state := "node " + e.Node + ": " + phaseWords[e.Phase]
-			if len(e.Pods) > 0 {
-				state += ", for pod " + text.List(e.Pods, 3)
-			}
-			if e.Wait.Reason != "" {
-				state += ", waiting (" + string(e.Wait.Reason) + ")"
-			}
-			line(1, state)
+		if e.Wait.Reason != "" {
+			state += ", waiting (" + string(e.Wait.Reason) + ")"
 		}
-		for _, e := range v.Nodes {
-			if w := e.Wait; w.Reason != "" && !told[w] {
-				told[w] = true
-				line(1, string(w.Reason)+": "+w.Message)
-				if !w.Since.IsZero() {
-					line(2, "since: "+w.Since.UTC().Format(time.RFC3339)+" ("+duration.HumanDuration(now.Sub(w.Since))+" ago)")
-				}
-				if name := v.attachmentOn(w.Node); name != "" {
-					line(2, "VolumeAttachment: "+name)
-				}
-				line(2, "remedy: "+w.Remedy)
+		if e.State != mooring.Live {
+			state += "; the machine is " + string(e.State)
+		}
+		p.Line(1, state)
+	}
+	if v.Fencing.Source != "" {
+		p.Line(1, v.Fencing.String())
+	}
+	told := map[reconciler.Wait]bool{}
+	for _, e := range v.Nodes {
+		if w := e.Wait; w.Reason != "" && !told[w] {
+			told[w] = true
+			p.Line(1, string(w.Reason)+": "+w.Message)
+			if !w.Since.IsZero() {
+				p.Line(2, "since: "+w.Since.UTC().Format(time.RFC3339)+" ("+page.Age(w.Since, now)+" ago)")
 			}
+			if name := v.attachmentOn(w.Node); name != "" {
+				p.Line(2, "VolumeAttachment: "+name)
+			}
+			p.Line(2, "remedy: "+w.Remedy)
 		}
 	}
-	return out.String()
+	if v.Next != "" {
+		p.Line(1, "next, "+v.Next)
+	}
 }
 
 func (v Volume) title() string {

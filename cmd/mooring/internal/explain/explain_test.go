@@ -9,8 +9,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/k8s-mooring/mooring/cmd/mooring/internal/explain"
 	"github.com/k8s-mooring/mooring/fake"
-	"github.com/k8s-mooring/mooring/internal/explain"
 	"github.com/k8s-mooring/mooring/reconciler"
 	"github.com/k8s-mooring/mooring/test/harness"
 )
