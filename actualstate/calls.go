@@ -79,7 +79,7 @@ func (c *Cache) EndAttach(p mooring.Placement, err error, now time.Time) {
 	refused := errors.Is(err, mooring.ErrMachineUnknown)
 	a.calls.attachFailed, a.calls.neverSent = err != nil, a.calls.neverSent && refused
 	a.listing.restart(c.listings.begun)
-	a.listing.attached(err == nil && a.Main.Mountable(), refused, now)
+	a.listing.attached(err == nil && a.Main.Mountable(), err, now)
 }
 
 // BeginDetach says that a Detach is about to be sent. Repeating one that failed outdates no listing.

@@ -71,15 +71,20 @@ func (c *Cache) DeadMountAnnotation(node string, now time.Time) string {
 func (c *Cache) readDeadMounts(node string, list record.DeadMounts, now time.Time) []string {
 	n, present := c.nodes[node], c.machines.Present(node)
 	if len(list.Handles) == 0 && len(n.dead) == 0 {
+		n.cleared = nil
 		return nil
 	}
-	before := maps.Clone(n.dead)
+	before, cleared := maps.Clone(n.dead), n.cleared
+	n.cleared = map[string]deadMount{}
 	maps.DeleteFunc(n.dead, func(_ string, mount deadMount) bool { return mount.stored })
 	if list.BootID != present.BootID {
 		list.Handles = nil
 	}
 	for _, handle := range list.Handles {
 		mount, known := before[handle]
+		if !known {
+			mount, known = cleared[handle]
+		}
 		if !known || mount.on.BootID != list.BootID {
 			// Whoever stored it may have seen it under an earlier Node, so it holds until this one has settled.
 			mount.on = machine.Identity{NodeID: present.NodeID, BootID: list.BootID, SystemUUID: present.SystemUUID}
@@ -89,8 +94,12 @@ func (c *Cache) readDeadMounts(node string, list record.DeadMounts, now time.Tim
 		}
 		n.setDead(handle, deadMount{on: mount.on, stored: true})
 	}
-	maps.DeleteFunc(n.dead, func(handle string, _ deadMount) bool {
-		return !c.DeadMount(mooring.Placement{Handle: handle, Node: node}, now)
+	maps.DeleteFunc(n.dead, func(handle string, mount deadMount) bool {
+		gone := !c.DeadMount(mooring.Placement{Handle: handle, Node: node}, now)
+		if gone && mount.stored {
+			n.cleared[handle] = mount
+		}
+		return gone
 	})
 	return difference(slices.Sorted(maps.Keys(before)), slices.Sorted(maps.Keys(n.dead)))
 }

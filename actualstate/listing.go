@@ -1,12 +1,15 @@
 package actualstate
 
 import (
+	"context"
+	"errors"
 	"math"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/k8s-mooring/mooring"
+	"github.com/k8s-mooring/mooring/internal/alarm"
 )
 
 // Real drivers list nothing, too much, an empty ID, another spelling, or an old state.
@@ -30,6 +33,8 @@ const (
 	listingsToAgree = 2
 	// listingLag is how long after an Attach a listing that has never shown it may only be behind.
 	listingLag = 30 * time.Second
+	// lateAttach is how long after it has timed out an Attach may still take effect.
+	lateAttach = 5 * time.Minute
 	// callInFlight is a number that no listing reaches.
 	callInFlight = math.MaxUint32
 )
@@ -58,17 +63,22 @@ type sightings struct {
 	unlisted bool
 	retries  uint8
 	retryAt  time.Time
-	// attachedAt is when an Attach that may have taken effect last ended.
-	attachedAt time.Time
+	// shownBy is when a listing would show whatever the Attach calls have done.
+	shownBy time.Time
 }
 
 func (s *sightings) restart(settled uint32) {
 	s.settled, s.absences, s.unlisted = settled, 0, false
 }
 
-func (s *sightings) attached(repeated, refused bool, now time.Time) {
-	if s.repeated = repeated; !refused {
-		s.attachedAt = now
+func (s *sightings) attached(repeated bool, err error, now time.Time) {
+	switch s.repeated = repeated; {
+	case err == nil:
+		s.shownBy = now.Add(listingLag)
+	case errors.Is(err, context.DeadlineExceeded):
+		s.shownBy = now.Add(lateAttach)
+	case !errors.Is(err, mooring.ErrMachineUnknown):
+		s.shownBy = alarm.Later(s.shownBy, now.Add(listingLag))
 	}
 }
 
@@ -121,7 +131,7 @@ func (c *Cache) EndListing(listed map[string][]string, interval time.Duration) (
 			}
 			s, disagreed := &a.listing, a.listing.misses > 0
 			if s.sighted = s.sighted || sighted; c.shows(a.Main, ids) {
-				*s = sightings{since: s.since, settled: s.settled, sighted: s.sighted, here: s.here || a.Main.Mountable(), attachedAt: s.attachedAt}
+				*s = sightings{since: s.since, settled: s.settled, sighted: s.sighted, here: s.here || a.Main.Mountable(), shownBy: s.shownBy}
 			} else {
 				c.miss(a, shown && isClear(ids, nodesByID()), shown, interval)
 			}
@@ -169,7 +179,7 @@ func (c *Cache) miss(a *Attachment, absent, shown bool, interval time.Duration) 
 	if s.repeated {
 		s.repeated, s.blind, s.sighted, s.here, c.listings.blind = false, true, false, false, c.listings.begun
 	}
-	if absent && (s.here || began.Sub(s.attachedAt) >= listingLag) {
+	if absent && (s.here || !began.Before(s.shownBy)) {
 		s.absences = min(s.absences+1, listingsToAgree)
 	} else {
 		s.absences = 0

@@ -126,14 +126,21 @@ type memory struct {
 	// turn is held for a whole step. It is a channel so that a wait for it can be cancelled.
 	turn chan struct{}
 	used time.Time
+	// pods is nil until the first look after the cordon.
 	pods map[types.UID]*podMemory
+	// chased has the controllers that have had a newcomer evicted.
+	chased map[types.UID]bool
+	// listed is true if the VolumeAttachments have been listed since a pod was last waited for.
+	listed bool
 	// toldLost is true once the Event about an unreachable node is recorded.
 	toldLost bool
-	// expected has the VolumeAttachments that the Node's status implied, and whether each is accounted for.
+	// expected has the VolumeAttachments that the Node's status or a list implied, and whether each is accounted for.
 	expected map[string]bool
 }
 
 type podMemory struct {
+	// newcomer is true if it arrived after the cordon, and unchased if it is left alone for that.
+	newcomer, unchased bool
 	// deadline is the earliest deletionTimestamp seen, since a second delete can move it.
 	deadline time.Time
 	// awaited is true if the last step left the drain waiting for this pod to go.
@@ -151,7 +158,7 @@ func (d *Drainer) memoryOf(uid types.UID) *memory {
 	now := d.config.Clock.Now()
 	if d.memories[uid] == nil {
 		maps.DeleteFunc(d.memories, func(_ types.UID, m *memory) bool { return now.Sub(m.used) > forgetAfter })
-		d.memories[uid] = &memory{turn: make(chan struct{}, 1), expected: map[string]bool{}}
+		d.memories[uid] = &memory{turn: make(chan struct{}, 1), expected: map[string]bool{}, chased: map[types.UID]bool{}}
 	}
 	d.memories[uid].used = now
 	return d.memories[uid]

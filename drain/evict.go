@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"net/http/httptrace"
 	"slices"
 	"sync"
 	"time"
@@ -23,8 +24,10 @@ import (
 const (
 	evictionsAtOnce = 32
 	evictionRetry   = 2 * time.Second
-	// evictionTimeout cuts short client-go's own retries, which a new budget can hold for minutes.
-	evictionTimeout = 5 * time.Second
+	// admissionTimeout outlasts the API server's own limit for a request and its webhooks, which is 34 s.
+	admissionTimeout = 40 * time.Second
+	// retriesTimeout runs from the first answer. It cuts short client-go's own retries, which a new budget can hold for minutes.
+	retriesTimeout = 5 * time.Second
 	// On a lost node a pod gets lostGrace seconds, and is waited for lostPatience beyond its deadline.
 	lostGrace    = 1
 	lostPatience = time.Second
@@ -47,7 +50,7 @@ func (s *step) sort(present []v1.Pod) (staying []resident, batches [][]resident)
 	for i := range present {
 		r := resident{Pod: &present[i], podMemory: s.pods[present[i].UID]}
 		if r.podMemory == nil {
-			r.podMemory = &podMemory{}
+			r.podMemory = &podMemory{newcomer: s.pods != nil, unchased: s.pods != nil && s.wouldComeBack(r.Pod)}
 		}
 		remembered[r.UID], r.awaited = r.podMemory, false
 		if isLeaving(r) && (r.deadline.IsZero() || r.DeletionTimestamp.Time.Before(r.deadline)) {
@@ -61,6 +64,9 @@ func (s *step) sort(present []v1.Pod) (staying []resident, batches [][]resident)
 		case pods.Finished(r.Pod):
 		case rule.Skip || pods.OwnedByDaemonSet(r.Pod) || pods.Mirror(r.Pod):
 			staying = append(staying, r)
+		case r.unchased && !isLeaving(r):
+			staying = append(staying, r)
+			s.result.Newcomers = append(s.result.Newcomers, Pod{Namespace: r.Namespace, Name: r.Name, Reason: IgnoresCordon})
 		default:
 			byOrder[r.order] = append(byOrder[r.order], r)
 		}
@@ -70,6 +76,15 @@ func (s *step) sort(present []v1.Pod) (staying []resident, batches [][]resident)
 		batches = append(batches, byOrder[order])
 	}
 	return staying, batches
+}
+
+// wouldComeBack is for a pod that arrived after the cordon. Unless the scheduler was merely late, its replacement would arrive too.
+func (s *step) wouldComeBack(pod *v1.Pod) bool {
+	owner := metav1.GetControllerOfNoCopy(pod)
+	return owner != nil && s.chased[owner.UID] || slices.ContainsFunc(pod.Spec.Tolerations, func(t v1.Toleration) bool {
+		return (t.Key == "" || t.Key == v1.TaintNodeUnschedulable) && (t.Effect == "" || t.Effect == v1.TaintEffectNoSchedule) &&
+			(t.Operator == v1.TolerationOpExists || t.Key != "" && t.Value == "")
+	})
 }
 
 func (s *step) lowestOrder() (lowest int) {
@@ -125,7 +140,10 @@ func (s *step) evict(batch []resident) (refused []resident) {
 				<-slots
 			})
 		}
-		waited, r.awaited = append(waited, r), true
+		waited, r.awaited, s.listed = append(waited, r), true, false
+		if owner := metav1.GetControllerOfNoCopy(r.Pod); r.newcomer && owner != nil {
+			s.chased[owner.UID] = true
+		}
 	}
 	requests.Wait()
 
@@ -155,8 +173,9 @@ func (s *step) requestEviction(r resident) {
 	if s.lost || ptr.Deref(cmp.Or(options.GracePeriodSeconds, r.Spec.TerminationGracePeriodSeconds), lostGrace) < lostGrace {
 		options.GracePeriodSeconds = new(int64(lostGrace))
 	}
-	ctx, cancel := context.WithTimeout(s.ctx, evictionTimeout)
+	ctx, cancel := context.WithTimeout(s.ctx, admissionTimeout)
 	defer cancel()
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotFirstResponseByte: func() { time.AfterFunc(retriesTimeout, cancel) }})
 	err := s.client.CoreV1().Pods(r.Namespace).EvictV1(ctx, &policyv1.Eviction{
 		Namespace: r.Namespace, Name: r.Name, DeleteOptions: options,
 	})

@@ -2,6 +2,7 @@ package drain
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -42,6 +43,8 @@ const (
 	NoController PodReason = "NoController"
 	// EmptyDir pods need Config.DeleteEmptyDirData.
 	EmptyDir PodReason = "EmptyDir"
+	// IgnoresCordon pods do not block; see Result.Newcomers.
+	IgnoresCordon PodReason = "IgnoresCordon"
 )
 
 // Pod is a pod that blocks the drain.
@@ -70,7 +73,10 @@ type Result struct {
 	NodeState mooring.NodeState
 	// Braked is true if an Unreachable node gets no shortcut, because most nodes are silent.
 	Braked bool
-	Pods   []Pod
+	// Pods block the drain.
+	Pods []Pod
+	// Newcomers arrived despite the cordon. They are not evicted, since their replacements would arrive too.
+	Newcomers []Pod
 	// Volumes block the drain. They are looked at only once no evicted pod is left.
 	Volumes []Volume
 	// Staying volumes belong to pods that stay, and are still attached.
@@ -99,7 +105,12 @@ func (r Result) String() string {
 	case DrainedUnreachable:
 		return "drained, but the node is " + strings.ToLower(string(r.NodeState)) + ": its volumes were not waited for"
 	case Drained:
-		return text.Line(strings.Join(append([]string{"drained"}, volumeList("still attached for pods that stay", r.Staying)...), "; "))
+		var names []string
+		for _, pod := range r.Newcomers {
+			names = append(names, pod.Namespace+"/"+pod.Name)
+		}
+		parts = slices.Concat([]string{"drained"}, counted("pod", "arrived despite the cordon", names), volumeList("still attached for pods that stay", r.Staying))
+		return text.Line(strings.Join(parts, "; "))
 	case Blocked:
 	}
 	for _, kind := range []struct {

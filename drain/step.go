@@ -51,13 +51,13 @@ type step struct {
 // It waits for nothing. Call it again after Result.RetryAfter, or when the node, its pods
 // or its VolumeAttachments change, until Result.Done. With an error the outcome is Blocked.
 //
-// Once the pods are gone, each Step lists the cluster's VolumeAttachments, which the API
-// cannot select by node. Run watches them instead.
+// The API cannot select VolumeAttachments by node, so the first Step after the pods have gone lists
+// them all. Later ones read only the node's own.
 func (d *Drainer) Step(ctx context.Context, node Node) (Result, error) {
 	if node.Name == "" || node.UID == "" {
 		return Result{Outcome: Blocked, Node: node}, errors.New("drain: Step needs the node's Name and UID")
 	}
-	return d.step(d.withLogger(ctx), node, sources{attachments: (*step).listAttachments})
+	return d.step(d.withLogger(ctx), node, sources{attachments: (*step).pollAttachments})
 }
 
 func (d *Drainer) withLogger(ctx context.Context) context.Context {
@@ -79,7 +79,9 @@ func (d *Drainer) step(ctx context.Context, node Node, from sources) (Result, er
 	case <-ctx.Done():
 		err = ctx.Err()
 	}
-	slices.SortFunc(s.result.Pods, func(a, b Pod) int { return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name)) })
+	for _, list := range [][]Pod{s.result.Pods, s.result.Newcomers} {
+		slices.SortFunc(list, func(a, b Pod) int { return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name)) })
+	}
 	if err != nil {
 		s.result.Outcome, s.result.RetryAfter = Blocked, errorRetry
 		return s.result, fmt.Errorf("drain node %s: %w", node.Name, err)
@@ -94,7 +96,8 @@ func (s *step) run() error {
 	present, err := s.look()
 	if err == nil && s.node != nil && !s.node.Spec.Unschedulable {
 		if err = s.cordon(); err == nil {
-			s.watched = nil
+			s.watched, s.pods, s.listed = nil, nil, false
+			clear(s.chased)
 			present, err = s.look() // a pod may have arrived before the cordon
 		}
 	}

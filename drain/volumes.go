@@ -8,9 +8,11 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
 	"github.com/k8s-mooring/mooring"
+	"github.com/k8s-mooring/mooring/internal/apierr"
 	"github.com/k8s-mooring/mooring/internal/feed"
 	"github.com/k8s-mooring/mooring/internal/lookup"
 	"github.com/k8s-mooring/mooring/internal/record"
@@ -30,6 +32,49 @@ func (s *step) listAttachments() (volumes []Volume, err error) {
 	})
 	if err != nil {
 		return nil, fmt.Errorf("list VolumeAttachments: %w", err)
+	}
+	return volumes, nil
+}
+
+// pollAttachments lists once. Only a pod can bring the node another VolumeAttachment, so from then on it reads by name.
+func (s *step) pollAttachments() ([]Volume, error) {
+	if s.listed {
+		return s.readExpected()
+	}
+	volumes, err := s.listAttachments()
+	s.listed = err == nil
+	for _, volume := range volumes {
+		s.expected[volume.VolumeAttachment] = false
+	}
+	return volumes, err
+}
+
+// expectAttachments notes the VolumeAttachments that the Node's status implies.
+func (s *step) expectAttachments() {
+	names := slices.Clone(s.node.Status.VolumesInUse)
+	for _, entry := range s.node.Status.VolumesAttached {
+		names = append(names, entry.Name)
+	}
+	for _, volume := range names {
+		if name := s.attachmentName(volume); name != "" && !s.expected[name] {
+			s.expected[name] = false
+		}
+	}
+}
+
+// readExpected reads those that are not accounted for. One that is gone is accounted for from then on.
+func (s *step) readExpected() (volumes []Volume, _ error) {
+	for name, accounted := range s.expected {
+		if accounted {
+			continue
+		}
+		va, err := apierr.Optional(s.client.StorageV1().VolumeAttachments().Get(s.ctx, name, metav1.GetOptions{}))
+		if err != nil {
+			return nil, fmt.Errorf("read VolumeAttachment %s: %w", name, err)
+		}
+		if s.expected[name] = va == nil; va != nil {
+			volumes = append(volumes, volumeOf(va))
+		}
 	}
 	return volumes, nil
 }

@@ -3,16 +3,13 @@ package drain
 import (
 	"context"
 	"fmt"
-	"slices"
 	"sync"
 
 	storagev1 "k8s.io/api/storage/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/utils/clock"
 
-	"github.com/k8s-mooring/mooring/internal/apierr"
 	"github.com/k8s-mooring/mooring/internal/feed"
 	"github.com/k8s-mooring/mooring/internal/index"
 	"github.com/k8s-mooring/mooring/internal/pause"
@@ -114,19 +111,6 @@ func keepRunning(ctx context.Context, f feed.Feed, refused chan struct{}) {
 	}
 }
 
-// expectAttachments notes the VolumeAttachments that the Node's status implies.
-func (s *step) expectAttachments() {
-	names := slices.Clone(s.node.Status.VolumesInUse)
-	for _, entry := range s.node.Status.VolumesAttached {
-		names = append(names, entry.Name)
-	}
-	for _, volume := range names {
-		if name := s.attachmentName(volume); name != "" && !s.expected[name] {
-			s.expected[name] = false
-		}
-	}
-}
-
 // attachments reads the watch. It may lag, so an expected VolumeAttachment that
 // it has never shown is looked up by name.
 func (w *attachmentWatch) attachments(s *step) (volumes []Volume, _ error) {
@@ -142,16 +126,6 @@ func (w *attachmentWatch) attachments(s *step) (volumes []Volume, _ error) {
 		volumes, s.expected[name] = append(volumes, w.byName[name].Volume), true
 	}
 	w.mu.Unlock()
-	for name, accounted := range s.expected {
-		if accounted {
-			continue
-		}
-		va, err := s.client.StorageV1().VolumeAttachments().Get(s.ctx, name, metav1.GetOptions{})
-		if s.expected[name] = apierr.Gone(err); err == nil {
-			volumes = append(volumes, volumeOf(va))
-		} else if !apierr.Gone(err) {
-			return nil, fmt.Errorf("read VolumeAttachment %s: %w", name, err)
-		}
-	}
-	return volumes, nil
+	rest, err := s.readExpected()
+	return append(volumes, rest...), err
 }

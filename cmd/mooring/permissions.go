@@ -12,13 +12,21 @@ import (
 
 	authorizationv1 "k8s.io/api/authorization/v1"
 	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/klog/v2"
+	"k8s.io/utils/clock"
 
+	"github.com/k8s-mooring/mooring/internal/pause"
 	"github.com/k8s-mooring/mooring/internal/record"
 )
 
-const permissionsTimeout = 30 * time.Second
+const (
+	permissionsTimeout = 30 * time.Second
+	// unauthorizedTries allows for an API server that is starting, which may know no token yet.
+	unauthorizedTries = 3
+)
 
 type permission = authorizationv1.ResourceAttributes
 
@@ -54,29 +62,58 @@ func (o *options) permissions(driver string) (needed []permission) {
 	return needed
 }
 
-// checkPermissions names all that are missing now, since some are first used when a node is lost.
-func checkPermissions(ctx context.Context, client kubernetes.Interface, needed []permission) error {
+// taintPermission is needed only by failover. Without it, a pod may be sent to its own dead mount, which is safe.
+var taintPermission = permission{Resource: "nodes", Verb: "patch"}
+
+// awaitPermissions outlasts an API server that is away. It names all that are missing now, since some are first used when a node is lost.
+func awaitPermissions(ctx context.Context, client kubernetes.Interface, needed []permission) error {
+	asked := needed
+	if !slices.Contains(needed, taintPermission) {
+		asked = append(slices.Clone(needed), taintPermission)
+	}
+	missing, err := missingPermissions(ctx, client, asked)
+	for failures := 1; err != nil; failures++ {
+		if apierrors.IsUnauthorized(err) && failures > unauthorizedTries {
+			return err
+		}
+		klog.FromContext(ctx).Error(err, "Waiting for the API server")
+		if err := pause.For(ctx, clock.RealClock{}, pause.Backoff(failures, time.Second, 5*time.Second)); err != nil {
+			return err
+		}
+		missing, err = missingPermissions(ctx, client, asked)
+	}
+	var names []string
+	for _, p := range missing {
+		names = append(names, describe(p))
+	}
+	if slices.ContainsFunc(missing, func(p permission) bool { return slices.Contains(needed, p) }) {
+		return errors.New("this account may not " + strings.Join(names, "; ") + "\nGrant it the roles in Mooring's deploy/ folder.")
+	}
+	if len(missing) > 0 {
+		klog.FromContext(ctx).Info("Pods may be scheduled onto a dead mount, since this account lacks a right. Grant it the roles in Mooring's deploy/ folder", "missing", names)
+	}
+	return nil
+}
+
+func missingPermissions(ctx context.Context, client kubernetes.Interface, needed []permission) ([]permission, error) {
 	ctx, cancel := context.WithTimeout(ctx, permissionsTimeout)
 	defer cancel()
-	missing, failures := make([]string, len(needed)), make([]error, len(needed))
+	missing, failures := make([]permission, len(needed)), make([]error, len(needed))
 	var asking sync.WaitGroup
 	for i, p := range needed {
 		asking.Go(func() {
 			review, err := client.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx,
 				&authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &p}}, metav1.CreateOptions{})
 			if failures[i] = err; err == nil && !review.Status.Allowed {
-				missing[i] = describe(p)
+				missing[i] = p
 			}
 		})
 	}
 	asking.Wait()
 	if err := cmp.Or(failures...); err != nil {
-		return fmt.Errorf("ask the API server for this account's permissions: %w", err)
+		return nil, fmt.Errorf("ask the API server for this account's permissions: %w", err)
 	}
-	if missing = slices.DeleteFunc(missing, func(s string) bool { return s == "" }); len(missing) > 0 {
-		return errors.New("this account may not " + strings.Join(missing, "; ") + "\nGrant it the roles in Mooring's deploy/ folder.")
-	}
-	return nil
+	return slices.DeleteFunc(missing, func(p permission) bool { return p == permission{} }), nil
 }
 
 func describe(p permission) string {

@@ -9,8 +9,8 @@ import (
 	"io"
 	"os"
 	"runtime/debug"
-	"sync"
 
+	"golang.org/x/sync/errgroup"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -69,10 +69,6 @@ func serve(ctx context.Context, o *options) error {
 	defer driver.close()
 	name := driver.backend.Driver()
 	o.election.namespace = cmp.Or(o.election.namespace, podNamespace())
-	if err := checkPermissions(ctx, ownClient, o.permissions(name)); err != nil {
-		return err
-	}
-
 	collector := metrics.New(name)
 	o.controller.Driver, o.controller.Metrics = name, collector
 	controller, err := reconciler.New(client, driver.backend, o.controller)
@@ -93,28 +89,24 @@ func serve(ctx context.Context, o *options) error {
 			return serveHTTP(ctx, o, driver.metrics, collector, controller, election)
 		},
 		func(ctx context.Context) error { return driver.watch(ctx, o.csiAddress) },
-		controller.Warmup,
+		// The probes are served meanwhile, so that a pod which waits for the API server is unready and not restarted.
 		func(ctx context.Context) error {
-			return election.run(ctx, func(ctx context.Context) error { return together(ctx, leaderOnly...) })
+			if err := awaitPermissions(ctx, ownClient, o.permissions(name)); err != nil {
+				return err
+			}
+			return together(ctx, controller.Warmup, func(ctx context.Context) error {
+				return election.run(ctx, func(ctx context.Context) error { return together(ctx, leaderOnly...) })
+			})
 		})
 }
 
 // together runs tasks until all have returned. The first error ends the others' context.
-func together(ctx context.Context, tasks ...func(context.Context) error) (first error) {
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	var running sync.WaitGroup
-	var failed sync.Once
+func together(ctx context.Context, tasks ...func(context.Context) error) error {
+	group, ctx := errgroup.WithContext(ctx)
 	for _, task := range tasks {
-		running.Go(func() {
-			if err := task(ctx); err != nil {
-				failed.Do(func() { first = err })
-				stop()
-			}
-		})
+		group.Go(func() error { return task(ctx) })
 	}
-	running.Wait()
-	return first
+	return group.Wait()
 }
 
 func loadConfig(kubeconfig string) (*rest.Config, error) {

@@ -53,7 +53,7 @@ func (b *Board) Post(v plan.View, step *plan.Step, status schedule.Status) (chan
 	_, called := errors.AsType[schedule.CallError](status.Failure)
 	switch {
 	case step.Background: // the volume is usable, whatever comes of the call
-	case status.Behind:
+	case status.Behind && step.Action != plan.None:
 		wait = plan.WaitFor(plan.ReasonQueued, p.Node, "queued behind this machine's other calls")
 	// One lost race is no reason to wait.
 	case status.Failure != nil && (called || status.Failures > 1 || !apierr.Stale(status.Failure)):

@@ -221,7 +221,12 @@ func (w *world) checkNothingLeaks() {
 		}
 	}
 	if time.Sleep(130 * time.Second); w.setting.stock != "" {
-		time.Sleep(stockWait)
+		// It gives up its requests one at a time, each after its wait.
+		for range 2 * len(w.nodes) {
+			if len(w.recordNames()) > 0 {
+				time.Sleep(stockWait)
+			}
+		}
 	}
 	// A backend that can neither fence nor see machines needs an operator's word for one that lost its name.
 	for _, name := range w.recordNames() {
