@@ -46,6 +46,14 @@ func volume(handle string) *v1.PersistentVolume {
 	return pv
 }
 
+// force does to the cache what a forced detach does.
+func force(cache *actualstate.Cache) {
+	cache.SetVolumeAttachment(attached(), now)
+	cache.AddDeadMount(here, now)
+	cache.Release(here)
+	cache.DeleteVolumeAttachment(attached().Name)
+}
+
 func expect(t *testing.T, ok bool, what string) {
 	t.Helper()
 	if !ok {
@@ -56,11 +64,12 @@ func expect(t *testing.T, ok bool, what string) {
 func Example() {
 	cache := actualstate.New(fake.Driver, nil)
 	cache.SetNode(node("data"), now)
-	fmt.Println(cache.SetVolumeAttachment(attached()))
+	fmt.Println(cache.SetVolumeAttachment(attached(), now))
 
 	// A record outlives its Node, and so does what the Node last reported.
 	cache.DeleteNode("n0", node("data"), now)
-	fmt.Println(cache.Attachment(here).Holder().Phase(), cache.Node("n0").Former.MayUse("data"))
+	holder := cache.Attachment(here).Holder()
+	fmt.Println(holder.Phase(), cache.Whereabouts(holder, now).MayBeMounted)
 	// Output:
 	// [{data n0}]
 	// attached true
@@ -74,12 +83,12 @@ func TestAPhaseFollowsTheRecord(t *testing.T) {
 		actualstate.Requested: func(va *storagev1.VolumeAttachment) { *va = *harness.Request("data", "n0") },
 	} {
 		cache, va := actualstate.New(fake.Driver, nil), attached()
-		cache.SetVolumeAttachment(va)
+		cache.SetVolumeAttachment(va, now)
 		change(va)
-		cache.SetVolumeAttachment(va)
+		cache.SetVolumeAttachment(va, now)
 		expect(t, cache.Record(va.Name).Phase() == want && cache.Count(want) == 1 && cache.Names("data"), string(want))
 		va.Spec.Attacher = "other"
-		cache.SetVolumeAttachment(va)
+		cache.SetVolumeAttachment(va, now)
 		expect(t, cache.Count(want) == 0 && !cache.Names("data") && len(slices.Collect(cache.Placements())) == 0, "another driver's record to be ignored")
 	}
 }
@@ -87,7 +96,7 @@ func TestAPhaseFollowsTheRecord(t *testing.T) {
 func TestARecordThatSavedNothingIsIdentifiedByItsPV(t *testing.T) {
 	cache, va := actualstate.New(fake.Driver, nil), attached()
 	va.Annotations = nil
-	cache.SetVolumeAttachment(va)
+	cache.SetVolumeAttachment(va, now)
 	expect(t, cache.Attachment(here) == nil && cache.UnidentifiedHolder("data") != nil && cache.UnidentifiedHolder("other") == nil, "its name alone to tell")
 	cache.SetPersistentVolume(volume("another"))
 	expect(t, cache.Record(va.Name).Kind == actualstate.Unidentified, "a PV of another handle not to fit")
@@ -95,7 +104,7 @@ func TestARecordThatSavedNothingIsIdentifiedByItsPV(t *testing.T) {
 	changed := cache.SetPersistentVolume(volume("data"))
 	expect(t, slices.Contains(changed, here) && cache.UnidentifiedHolder("data") == nil, "its PV to identify it")
 	expect(t, slices.Equal(cache.DeletePersistentVolume("data"), []mooring.Placement{here}) && cache.DeletePersistentVolume("data") == nil, "one change")
-	cache.SetVolumeAttachment(va)
+	cache.SetVolumeAttachment(va, now)
 	expect(t, slices.Equal(slices.Collect(cache.Nodes("data")), []string{"n0"}), "it to stay identified")
 }
 
@@ -103,7 +112,7 @@ func TestARecordRemovedUnderAMountIsKeptAsLost(t *testing.T) {
 	for _, released := range []bool{false, true} {
 		cache := actualstate.New(fake.Driver, nil)
 		cache.SetNode(node("data"), now)
-		if cache.SetVolumeAttachment(attached()); released {
+		if cache.SetVolumeAttachment(attached(), now); released {
 			cache.Release(here)
 		}
 		cache.DeleteVolumeAttachment(attached().Name)
@@ -119,48 +128,47 @@ func TestARecordRemovedUnderAMountIsKeptAsLost(t *testing.T) {
 
 func TestANodeEventReportsOnlyWhatItChanged(t *testing.T) {
 	cache := actualstate.New(fake.Driver, nil)
-	cache.SetVolumeAttachment(attached())
-	_, machineChanged := cache.SetNode(node("a", "b", "data"), now)
-	expect(t, machineChanged, "a new Node to be a change of machine")
+	cache.SetVolumeAttachment(attached(), now)
+	cache.SetNode(node("a", "b", "data"), now)
+	expect(t, slices.Contains(cache.Advance(now), "n0"), "a new Node to be a change of machine")
 	next := node("data", "c", "a")
 	next.Status.VolumesInUse = append(next.Status.VolumesInUse, "kubernetes.io/csi/other^x", "junk")
-	changed, machineChanged := cache.SetNode(next, now)
-	expect(t, !machineChanged && slices.Equal(changed, []mooring.Placement{{Handle: "b", Node: "n0"}, {Handle: "c", Node: "n0"}}), "b and c")
+	changed := cache.SetNode(next, now)
+	expect(t, len(cache.Advance(now)) == 0 && slices.Equal(changed, []mooring.Placement{{Handle: "b", Node: "n0"}, {Handle: "c", Node: "n0"}}), "b and c")
 }
 
 func TestACSINodeOfAnEarlierNodeGivesNoID(t *testing.T) {
 	cache, csiNode := actualstate.New(fake.Driver, nil), objects.CSINode("n0", fake.Driver, "i-old")
 	cache.SetNode(node(), now)
 	csiNode.OwnerReferences = []metav1.OwnerReference{{Kind: "Node", UID: "earlier"}}
-	cache.SetCSINode(csiNode)
-	expect(t, cache.Node("n0").ID() == "", "no ID")
+	cache.SetCSINode(csiNode, now)
+	expect(t, cache.Machines().Present("n0").NodeID == "", "no ID")
 	csiNode.OwnerReferences[0].UID = "n0"
-	_, changed := cache.SetCSINode(csiNode)
-	_, again := cache.SetCSINode(csiNode)
-	expect(t, changed && !again && cache.Node("n0").ID() == "i-old", "the ID, once")
-}
-
-func TestAnAnswerThatTheNodeHasOvertakenIsDropped(t *testing.T) {
-	cache, machine := actualstate.New(fake.Driver, nil), mooring.Machine{NodeName: "n0", NodeID: "i-n0"}
-	asked := cache.Revision()
-	cache.SetNode(node(), now)
-	cache.SetProbe("n0", asked, actualstate.Probe{})
-	expect(t, !cache.SetMachineOff(machine, asked, true) && cache.Node("n0").Probe == nil, "neither answer to count")
-	for _, off := range []bool{true, false} {
-		expect(t, cache.SetMachineOff(machine, cache.Revision(), off) && cache.Node("n0").MachineOff("i-n0") == off, "a current one to count")
-	}
+	cache.SetCSINode(csiNode, now)
+	expect(t, cache.Machines().Present("n0").NodeID == "i-old", "the ID")
 }
 
 func TestADeletedNodeIsForgottenInTheEnd(t *testing.T) {
 	cache := actualstate.New(fake.Driver, nil)
 	cache.SetNode(node(), now)
-	cache.SetProbe("n0", cache.Revision(), actualstate.Probe{})
-	expect(t, slices.Equal(cache.Sweep(now), []string{"n0"}), "the probe to be dropped")
 	cache.DeleteNode("n0", nil, now)
-	expect(t, cache.Node("n0").Former.MayUse("anything") && cache.DeleteNode("n0", nil, now) == nil, "a tombstone to prove nothing")
 	cache.Sweep(now)
+	expect(t, len(slices.Collect(cache.Machines().Names())) == 1, "it to be remembered at first")
 	cache.Sweep(now.Add(2 * time.Hour))
-	expect(t, len(slices.Collect(cache.NodeNames())) == 0, "nothing to be left")
+	expect(t, len(slices.Collect(cache.Machines().Names())) == 0, "nothing to be left")
+}
+
+func TestAClearedDeadMountStaysClearedWhileItsAnnotationIsStillThere(t *testing.T) {
+	cache, n := actualstate.New(fake.Driver, nil), node("data")
+	n.CreationTimestamp = metav1.NewTime(now)
+	cache.SetNode(n, now)
+	force(cache)
+	n.Annotations[record.KeyDeadMounts(fake.Driver)] = cache.DeadMountAnnotation("n0", now)
+	cache.SetNode(n, now)
+	for _, n.Status.VolumesInUse = range [][]v1.UniqueVolumeName{nil, nil, node("data").Status.VolumesInUse} {
+		cache.SetNode(n, now)
+		expect(t, !cache.DeadMount(here, now), "no dead mount")
+	}
 }
 
 func TestADeadMountLastsUntilItIsUnmountedOrTheMachineReboots(t *testing.T) {
@@ -169,11 +177,11 @@ func TestADeadMountLastsUntilItIsUnmountedOrTheMachineReboots(t *testing.T) {
 		cache, n := actualstate.New(fake.Driver, nil), node("data")
 		n.CreationTimestamp = metav1.NewTime(now)
 		cache.SetNode(n, now)
-		cache.AddDeadMount(here, saved)
-		n.Annotations[record.KeyDeadMounts(fake.Driver)], _ = cache.Node("n0").DeadMountAnnotation(now)
+		force(cache)
+		n.Annotations[record.KeyDeadMounts(fake.Driver)] = cache.DeadMountAnnotation("n0", now)
 		cache = actualstate.New(fake.Driver, nil)
 		cache.SetNode(n, now)
-		expect(t, cache.Node("n0").DeadMount("data", later), "it to outlast a restart")
+		expect(t, cache.DeadMount(here, later), "it to outlast a restart")
 		return cache, n
 	}
 	for name, end := range map[string]func(*v1.Node){
@@ -184,22 +192,22 @@ func TestADeadMountLastsUntilItIsUnmountedOrTheMachineReboots(t *testing.T) {
 		cache, n := stored()
 		end(n)
 		cache.SetNode(n, later)
-		value, _ := cache.Node("n0").DeadMountAnnotation(later)
-		expect(t, !cache.Node("n0").DeadMount("data", later) && value == "", name+" to end it")
+		value := cache.DeadMountAnnotation("n0", later)
+		expect(t, !cache.DeadMount(here, later) && value == "", name+" to end it")
 	}
 }
 
 func TestADeadMountAwaitsANodeThatRegistersAgain(t *testing.T) {
 	cache, again := actualstate.New(fake.Driver, nil), node()
-	cache.AddDeadMount(here, saved)
+	force(cache)
 	again.UID, again.CreationTimestamp = "again", metav1.NewTime(now)
 	cache.SetNode(again, now)
-	expect(t, cache.Node("n0").DeadMount("data", now), "it to count before the kubelet's first report")
-	again.Annotations[record.KeyDeadMounts(fake.Driver)], _ = cache.Node("n0").DeadMountAnnotation(now)
+	expect(t, cache.DeadMount(here, now), "it to count before the kubelet's first report")
+	again.Annotations[record.KeyDeadMounts(fake.Driver)] = cache.DeadMountAnnotation("n0", now)
 	cache = actualstate.New(fake.Driver, nil)
 	cache.SetNode(again, now)
-	expect(t, cache.Node("n0").DeadMount("data", now), "the next leader to think so too")
-	expect(t, !cache.Node("n0").DeadMount("data", now.Add(time.Minute)), "it to lapse if that never lists it")
+	expect(t, cache.DeadMount(here, now), "the next leader to think so too")
+	expect(t, !cache.DeadMount(here, now.Add(time.Minute)), "it to lapse if that never lists it")
 }
 
 func TestADeadMountBelongsToTheLastBootOfItsMachine(t *testing.T) {
@@ -218,15 +226,15 @@ func TestADeadMountBelongsToTheLastBootOfItsMachine(t *testing.T) {
 		cache, n := actualstate.New(fake.Driver, nil), node("data")
 		n.UID, n.Status.NodeInfo.BootID = c.uid, "next"
 		cache.SetNode(n, now)
-		cache.SetCSINode(objects.CSINode("n0", fake.Driver, c.nodeID))
+		cache.SetCSINode(objects.CSINode("n0", fake.Driver, c.nodeID), now)
 		if c.deleted {
 			cache.DeleteNode("n0", n, now)
-			cache.DeleteCSINode("n0")
+			cache.DeleteCSINode("n0", now)
 			n.UID = "returned"
 		}
-		cache.AddDeadMount(here, saved)
+		force(cache)
 		cache.SetNode(n, now)
-		if got := cache.Node("n0").DeadMount("data", now.Add(time.Hour)); got != c.dead {
+		if got := cache.DeadMount(here, now.Add(time.Hour)); got != c.dead {
 			t.Errorf("%s: the mount is dead: %t", name, got)
 		}
 	}
@@ -235,62 +243,13 @@ func TestADeadMountBelongsToTheLastBootOfItsMachine(t *testing.T) {
 func TestADeadMountIsNotPutDownToANodeOlderThanItsRecord(t *testing.T) {
 	cache, older, successor := actualstate.New(fake.Driver, nil), node(), node()
 	older.UID, older.Status.NodeInfo.BootID, successor.Status.NodeInfo.BootID = "older", "long ago", "successor"
-	cache.SetCSINode(objects.CSINode("n0", fake.Driver, "i-n0"))
+	cache.SetCSINode(objects.CSINode("n0", fake.Driver, "i-n0"), now)
 	cache.DeleteNode("n0", older, now)
 	cache.SetNode(successor, now)
-	cache.SetCSINode(objects.CSINode("n0", fake.Driver, "i-other"))
-	cache.AddDeadMount(here, saved)
+	cache.SetCSINode(objects.CSINode("n0", fake.Driver, "i-other"), now)
+	force(cache)
 	cache.SetNode(node("data"), now)
-	expect(t, cache.Node("n0").DeadMount("data", now), "it to await the boot that was saved")
-}
-
-func TestListings(t *testing.T) {
-	type listing = map[string][]string
-	for name, c := range map[string]struct {
-		listings []listing
-		want     actualstate.Listing
-		strays   string
-	}{
-		"there":                            {[]listing{{"data": {"i-n0"}, "of another cluster": {"x"}}}, actualstate.Consistent, ""},
-		"nowhere":                          {[]listing{{"data": nil}}, actualstate.Missing, ""},
-		"back again":                       {[]listing{{"data": nil}, {"data": {"i-n0"}}}, actualstate.Consistent, ""},
-		"left out once":                    {[]listing{{}}, actualstate.Consistent, ""},
-		"left out twice":                   {[]listing{{}, nil, {}}, actualstate.Doubtful, ""},
-		"on another node":                  {[]listing{{"data": {"i-n1"}}}, actualstate.Missing, "i-n1"},
-		"under an ID that may be this one": {[]listing{{"data": {"zones/z/i-n0"}}}, actualstate.Consistent, "zones/z/i-n0"},
-	} {
-		cache := actualstate.New(fake.Driver, nil)
-		cache.SetCSINode(objects.CSINode("n1", fake.Driver, "i-n1"))
-		cache.SetPersistentVolume(volume("data"))
-		cache.SetVolumeAttachment(attached())
-		for _, listed := range c.listings {
-			cache.BeginListing()
-			cache.EndListing(listed)
-		}
-		if got, strays := cache.Attachment(here).Listing, strings.Join(cache.Strays("data"), ","); got != c.want || strays != c.strays || cache.Strays("of another cluster") != nil {
-			t.Errorf("%s: got %v and strays %q", name, got, strays)
-		}
-	}
-}
-
-func TestAListingSaysNothingOfAVolumeThatChangedMeanwhile(t *testing.T) {
-	cache := actualstate.New(fake.Driver, nil)
-	cache.SetPersistentVolume(volume("data"))
-	cache.SetVolumeAttachment(attached())
-	cache.BeginListing()
-	cache.Touch(here)
-	changed, _ := cache.EndListing(map[string][]string{"data": nil})
-	expect(t, changed == nil, "an attach in flight not to count as missing")
-
-	cache.BeginListing()
-	cache.DeleteVolumeAttachment(attached().Name)
-	_, strayed := cache.EndListing(map[string][]string{"data": {"i-n0"}})
-	expect(t, strayed == nil, "a detach in flight not to count as a stray")
-
-	cache.BeginListing()
-	_, strayed = cache.EndListing(map[string][]string{"data": {"i-n0"}})
-	cache.SetVolumeAttachment(attached())
-	expect(t, len(strayed) == 1 && len(cache.Strays("data")) == 0, "a record to explain a stray")
+	expect(t, cache.DeadMount(here, now), "it to await the boot that was saved")
 }
 
 func FuzzWhatIsSavedIsReadBack(f *testing.F) {
@@ -304,7 +263,7 @@ func FuzzWhatIsSavedIsReadBack(f *testing.F) {
 		want, va := actualstate.Saved{Handle: handle, NodeID: nodeID}, harness.Request(handle, "n0")
 		va.Annotations = want.Annotations()
 		cache := actualstate.New(fake.Driver, nil)
-		if cache.SetVolumeAttachment(va); !cache.Record(va.Name).Intact || cache.Record(va.Name).Saved != want {
+		if cache.SetVolumeAttachment(va, now); !cache.Record(va.Name).Intact || cache.Record(va.Name).Saved != want {
 			t.Errorf("got %+v", cache.Record(va.Name))
 		}
 	})

@@ -75,15 +75,16 @@ func (c *Cache) readDeadMounts(node string, list record.DeadMounts, now time.Tim
 		return nil
 	}
 	before, cleared := maps.Clone(n.dead), n.cleared
-	n.cleared = map[string]deadMount{}
+	n.cleared = nil
 	maps.DeleteFunc(n.dead, func(_ string, mount deadMount) bool { return mount.stored })
 	if list.BootID != present.BootID {
 		list.Handles = nil
 	}
 	for _, handle := range list.Handles {
 		mount, known := before[handle]
-		if !known {
-			mount, known = cleared[handle]
+		if !known && slices.Contains(cleared, handle) { // whatever is in use now is a new mount
+			n.cleared = append(n.cleared, handle)
+			continue
 		}
 		if !known || mount.on.BootID != list.BootID {
 			// Whoever stored it may have seen it under an earlier Node, so it holds until this one has settled.
@@ -97,7 +98,7 @@ func (c *Cache) readDeadMounts(node string, list record.DeadMounts, now time.Tim
 	maps.DeleteFunc(n.dead, func(handle string, mount deadMount) bool {
 		gone := !c.DeadMount(mooring.Placement{Handle: handle, Node: node}, now)
 		if gone && mount.stored {
-			n.cleared[handle] = mount
+			n.cleared = append(n.cleared, handle)
 		}
 		return gone
 	})

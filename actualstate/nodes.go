@@ -40,8 +40,9 @@ type Node struct {
 	inUse, advertised []string // sorted handles
 	former            *formerUse
 	// dead has the dead mounts by handle, and cleared those that are gone although the annotation still has them.
-	dead, cleared map[string]deadMount
-	forgetAt      time.Time
+	dead     map[string]deadMount
+	cleared  []string
+	forgetAt time.Time
 }
 
 // formerUse is what the last Node of the name had in use when it was deleted.

@@ -21,7 +21,19 @@ import (
 
 const driver = "disk.example.com"
 
-var here = mooring.Placement{Handle: "vol-1", Node: "n0"}
+var (
+	here = mooring.Placement{Handle: "vol-1", Node: "n0"}
+	now  = time.Now()
+)
+
+// volumes has each description of vol-1, and whether a pod uses it.
+func volumes(c *desiredstate.Cache) map[string]bool {
+	used := map[string]bool{}
+	for v, isUsed := range c.Volumes("vol-1") {
+		used[v.PersistentVolume] = isUsed
+	}
+	return used
+}
 
 func key(name string) types.NamespacedName {
 	return types.NamespacedName{Namespace: objects.Namespace, Name: name}
@@ -46,7 +58,7 @@ func wanting(c *desiredstate.Cache, p mooring.Placement) (names []string) {
 
 func Example() {
 	cache := filled() // has node n0, and the claim "data" on volume vol-1
-	fmt.Println(cache.SetPod(objects.Pod("db", "n0", "data")), wanting(cache, here))
+	fmt.Println(cache.SetPod(objects.Pod("db", "n0", "data"), now), wanting(cache, here))
 	fmt.Println(cache.DeleteNode("n0"), wanting(cache, here))
 	fmt.Println(cache.SetNode(objects.Node("n0")), wanting(cache, here))
 	// Output:
@@ -73,11 +85,11 @@ func TestWhichPodsWantTheirVolumes(t *testing.T) {
 		"deleted before it started":       {v1.PodStatus{}, true, false},
 	} {
 		cache, pod := filled(), objects.Pod("db", "n0", "data")
-		cache.SetPod(pod)
+		cache.SetPod(pod, now)
 		if pod.Status = c.status; c.deleted {
 			pod.DeletionTimestamp = new(metav1.Now())
 		}
-		if cache.SetPod(pod); (wanting(cache, here) != nil) != c.wants {
+		if cache.SetPod(pod, now); (wanting(cache, here) != nil) != c.wants {
 			t.Errorf("%s: wants is not %t", name, c.wants)
 		}
 	}
@@ -88,7 +100,7 @@ func TestTheEarliestDeadlineCounts(t *testing.T) {
 	pod.Status.ContainerStatuses = []v1.ContainerStatus{{}}
 	for _, deadline := range []time.Time{first.Add(time.Minute), first, first.Add(time.Hour)} {
 		pod.DeletionTimestamp = new(metav1.NewTime(deadline))
-		cache.SetPod(pod)
+		cache.SetPod(pod, now)
 	}
 	got := slices.Collect(maps.Keys(maps.Collect(cache.Wants(here))))
 	if len(got) != 1 || !got[0].Deadline.Equal(first) {
@@ -100,7 +112,7 @@ func TestAnEphemeralClaimMustBelongToItsPod(t *testing.T) {
 	cache, pod := filled(), objects.Pod("db", "n0")
 	pod.UID, pod.Spec.Volumes = "db", []v1.Volume{{Name: "tmp", Ephemeral: &v1.EphemeralVolumeSource{}}}
 	pv, claim := objects.Bound("db-tmp", objects.Spec(driver, "vol-1"))
-	cache.SetPod(pod)
+	cache.SetPod(pod, now)
 	cache.SetPersistentVolume(pv)
 	for owner, wants := range map[types.UID]bool{"db": true, "earlier-db": false} {
 		claim.OwnerReferences = []metav1.OwnerReference{{UID: owner, Controller: new(true)}}
@@ -113,13 +125,13 @@ func TestAnEphemeralClaimMustBelongToItsPod(t *testing.T) {
 
 func TestADriverThatNeedsNoAttachIsWantedNowhere(t *testing.T) {
 	cache := filled()
-	cache.SetPod(objects.Pod("db", "n0", "data"))
+	cache.SetPod(objects.Pod("db", "n0", "data"), now)
 	registration := &storagev1.CSIDriver{Name: "other", Spec: storagev1.CSIDriverSpec{AttachRequired: new(false)}}
 	if changed := cache.SetCSIDriver(registration); changed != nil {
 		t.Errorf("another driver changed %v", changed)
 	}
 	registration.Name = driver
-	if changed := cache.SetCSIDriver(registration); len(changed) != 1 || wanting(cache, here) != nil {
+	if changed := cache.SetCSIDriver(registration); !slices.Contains(changed, here) || wanting(cache, here) != nil {
 		t.Errorf("changed %v, wanted by %v", changed, wanting(cache, here))
 	}
 	if cache.DeleteCSIDriver(driver); wanting(cache, here) == nil {
@@ -134,29 +146,28 @@ func TestOnlyInlineVolumesOfAMigratedPluginCount(t *testing.T) {
 		{CSI: &v1.CSIVolumeSource{Driver: "ebs.csi.aws.com"}},
 		{GCEPersistentDisk: &v1.GCEPersistentDiskVolumeSource{PDName: "d"}},
 	}
-	if cache.Concerns(pod) || cache.SetPod(pod) != nil {
+	if cache.Concerns(pod) || cache.SetPod(pod, now) != nil {
 		t.Error("an inline CSI volume, or another plugin's, counts")
 	}
 	pod.Spec.Volumes[0].VolumeSource = v1.VolumeSource{AWSElasticBlockStore: &v1.AWSElasticBlockStoreVolumeSource{VolumeID: "aws://zone/vol-1"}}
-	if changed := cache.SetPod(pod); !cache.Concerns(pod) || !slices.Equal(changed, []mooring.Placement{here}) || !cache.Volume("vol-1").Migrated {
+	if changed := cache.SetPod(pod, now); !cache.Concerns(pod) || !slices.Equal(changed, []mooring.Placement{here}) || !volumes(cache)[""] {
 		t.Errorf("changed %v", changed)
 	}
-	if cache.DeletePod(key("db")); cache.Volume("vol-1") != nil {
+	if cache.DeletePod(key("db"), now); len(volumes(cache)) > 0 {
 		t.Error("the volume outlives its pod")
 	}
 }
 
-func TestOfTwoPVsWithOneHandleTheStricterDecides(t *testing.T) {
+func TestOfTwoPVsWithOneHandleOnlyThePodsIsInUse(t *testing.T) {
 	cache := filled()
-	for _, name := range []string{"a", "z"} {
-		pv, _ := objects.Bound(name, objects.Spec(driver, "vol-1", v1.ReadWriteMany))
-		cache.SetPersistentVolume(pv)
+	twin, _ := objects.Bound("twin", objects.Spec(driver, "vol-1", v1.ReadWriteMany))
+	cache.SetPersistentVolume(twin)
+	cache.SetPod(objects.Pod("db", "n0", "data"), now)
+	if got := volumes(cache); !maps.Equal(got, map[string]bool{"data": true, "twin": false}) {
+		t.Errorf("got %v", got)
 	}
-	if got := cache.Volume("vol-1").PersistentVolume; got != "data" {
-		t.Errorf("got %s", got)
-	}
-	if cache.DeletePersistentVolume("data"); cache.Volume("vol-1").PersistentVolume != "a" {
-		t.Errorf("got %+v", cache.Volume("vol-1"))
+	if cache.DeletePersistentVolume("data"); !maps.Equal(volumes(cache), map[string]bool{"twin": false}) {
+		t.Errorf("got %v", volumes(cache))
 	}
 }
 
@@ -165,7 +176,7 @@ func TestAPodThatTheCacheHasNotSeenIsOverlooked(t *testing.T) {
 	if !cache.Overlooks(pod, "vol-1", key("other")) || !cache.Overlooks(objects.Pod("db", "n0", "new"), "vol-1", key("new")) || cache.Overlooks(pod, "vol-2", key("other")) {
 		t.Error("a new pod is misjudged")
 	}
-	if cache.SetPod(pod); cache.Overlooks(pod, "vol-1", key("data")) {
+	if cache.SetPod(pod, now); cache.Overlooks(pod, "vol-1", key("data")) {
 		t.Error("a known pod is overlooked")
 	}
 }
@@ -203,10 +214,10 @@ func (m model) change(r *rand.Rand, c *desiredstate.Cache) []mooring.Placement {
 	case 0, 1, 2:
 		m.pods[pod] = objects.Pod(pod, node, one("c"), one("c"))
 		m.pods[pod].UID = types.UID(fmt.Sprint(r.Uint64()))
-		return c.SetPod(m.pods[pod])
+		return c.SetPod(m.pods[pod], now)
 	case 3:
 		delete(m.pods, pod)
-		return c.DeletePod(key(pod))
+		return c.DeletePod(key(pod), now)
 	case 4, 5:
 		if m.claims[claim.Name] = claim; r.IntN(4) == 0 {
 			claim.UID, claim.Spec.VolumeName = types.UID(one("c")), one("c")

@@ -44,9 +44,10 @@ func Example() {
 }
 
 // cluster has a Controller whose backend cannot see machines, and nothing but failover to move pods.
+// cluster has cloned machines, which are the hardest to tell apart.
 func cluster(t *testing.T, test func(*H)) {
 	t.Helper()
-	harness.Bubble(t, fake.Config{EvictAfter: 24 * time.Hour, CollectAfter: 24 * time.Hour}, func(h *H) {
+	harness.Bubble(t, fake.Config{EvictAfter: 24 * time.Hour, CollectAfter: 24 * time.Hour, SharedSystemUUID: true}, func(h *H) {
 		h.StartWith(harness.Bare(h.Backend()), reconciler.Config{})
 		test(h)
 	})
@@ -61,7 +62,7 @@ func database(h *H, claims ...string) (stop func()) {
 }
 
 func tainted(h *H) bool {
-	return slices.ContainsFunc(h.Node("n0").Spec.Taints, func(t v1.Taint) bool { return t.Key == record.KeyTaint(fake.Driver) })
+	return slices.ContainsFunc(h.Node("n0").Spec.Taints, func(t v1.Taint) bool { return t.Key == record.KeyTaint(fake.Driver) && t.Value == "" })
 }
 
 func untouched(h *H, pod string) {

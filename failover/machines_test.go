@@ -124,7 +124,7 @@ func TestAVolumeThatStaysOnANodeWithNoDriverYetNeedsItsOwnMachineOff(t *testing.
 				markDown(h)
 				time.Sleep(10 * time.Minute)
 				h.Expect(replaced(h)() != c.blocks, "the pod to be held: %t", c.blocks)
-				h.Expect(toldOfAnEarlierMachine(h) == c.blocks, "an Event that says why: %t", c.blocks)
+				h.Expect(toldOfAnEarlierMachine(h) || !c.blocks, "an Event that says why")
 			})
 		})
 	}

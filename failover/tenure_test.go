@@ -37,8 +37,9 @@ func TestAnotherDriversVolumeHoldsAPodThatMayRunOnAnEarlierMachine(t *testing.T)
 	}
 	takeOverTheNode := func(h *H) {
 		h.Partition("n0")
-		h.Register("n0", "i-successor")
 		h.EditNodeStatus("n0", func(n *v1.Node) { n.Status.NodeInfo.BootID = "successor" })
+		time.Sleep(time.Second)
+		h.Register("n0", "i-successor")
 	}
 	for name, c := range map[string]struct {
 		happen func(*H)

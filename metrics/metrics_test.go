@@ -28,8 +28,15 @@ func Example() {
 	}
 	// Output:
 	// mooring_attachments
+	// mooring_early_verdicts_total
 	// mooring_forced_detaches_total
+	// mooring_narrowed_machines
+	// mooring_nodes
 	// mooring_oldest_wait_seconds
+	// mooring_outage_brake
+	// mooring_queued_calls
+	// mooring_renewal_to_detach_seconds
+	// mooring_uncovered_nodes
 	// mooring_waits
 }
 
@@ -65,7 +72,7 @@ func TestTheMetricsFollowALostNode(t *testing.T) {
 		h.Lose("n0")
 		h.Replace()
 		time.Sleep(90 * time.Second)
-		want := "map[attachments attached:1 oldest_wait_seconds CannotFence:90 operation_duration_seconds attach error:1 operation_duration_seconds attach node_full:1 " +
+		want := "map[attachments attached:1 nodes Unreachable:1 oldest_wait_seconds CannotFence:90 operation_duration_seconds attach error:1 operation_duration_seconds attach node_full:1 " +
 			"operation_duration_seconds attach success:1 operation_duration_seconds attach timeout:1 waits CannotFence:1]"
 		h.Expect(fmt.Sprint(read(h, registry)) == want, "%s, got %v", want, read(h, registry))
 
@@ -73,6 +80,6 @@ func TestTheMetricsFollowALostNode(t *testing.T) {
 		h.SetOutOfService("n0", true)
 		h.AwaitRuns("new", "n1")
 		got := read(h, registry)
-		h.Expect(got["forced_detaches_total Taint"] == 1 && got["waits CannotFence"] == 0, "a forced detach and no wait, got %v", got)
+		h.Expect(got["forced_detaches_total Taint"] == 1 && got["renewal_to_detach_seconds"] == 1 && got["waits CannotFence"] == 0, "a forced detach and no wait, got %v", got)
 	})
 }

@@ -15,11 +15,14 @@ import (
 	"github.com/k8s-mooring/mooring/actualstate"
 	"github.com/k8s-mooring/mooring/desiredstate"
 	"github.com/k8s-mooring/mooring/fake"
+	"github.com/k8s-mooring/mooring/internal/machine"
 	"github.com/k8s-mooring/mooring/internal/record"
 	"github.com/k8s-mooring/mooring/reconciler"
 	"github.com/k8s-mooring/mooring/test/harness"
 	"github.com/k8s-mooring/mooring/test/objects"
 )
+
+const bootID = "6f1c0f0e-3c58-4d0b-9a55-0d6c3b1e7a10"
 
 // scene is the input of Decide: the volume "data" is attached to n0, which reports it in use, and no pod wants it.
 type scene struct {
@@ -29,7 +32,6 @@ type scene struct {
 	now     time.Time
 	node    *v1.Node
 	record  *storagev1.VolumeAttachment
-	probe   actualstate.Probe
 }
 
 func newScene(fences bool) *scene {
@@ -44,15 +46,16 @@ func newScene(fences bool) *scene {
 	for _, name := range []string{"n2", "n1", "n0"} {
 		s.node = objects.Node(name)
 		s.node.UID, s.node.Status.VolumesInUse = types.UID(name), []v1.UniqueVolumeName{mooring.UniqueName(fake.Driver, "data")}
-		s.actual.SetCSINode(objects.CSINode(name, fake.Driver, "i-"+name))
+		s.node.Status.NodeInfo.BootID = bootID
+		s.actual.SetCSINode(objects.CSINode(name, fake.Driver, "i-"+name), s.now)
 		s.editNode(func(*v1.Node) {})
 	}
 	s.record = harness.Request("data", "n0")
 	s.record.Finalizers, s.record.Status.Attached = []string{record.Finalizer(fake.Driver)}, true
 	s.record.Annotations = actualstate.Saved{
-		Handle: "data", ClaimNamespace: fake.Namespace, ClaimName: "data", NodeID: "i-n0", NodeUID: "n0", BootID: "boot-n0", Fences: fences, Owned: true,
+		Handle: "data", ClaimNamespace: fake.Namespace, ClaimName: "data", NodeID: "i-n0", NodeUID: "n0", BootID: bootID, Fences: fences, Owned: true,
 	}.Annotations()
-	s.actual.SetVolumeAttachment(s.record)
+	s.actual.SetVolumeAttachment(s.record, s.now)
 	return s
 }
 
@@ -64,7 +67,7 @@ func (s *scene) editNode(change func(*v1.Node)) {
 
 func (s *scene) editRecord(change func(*storagev1.VolumeAttachment)) {
 	change(s.record)
-	s.actual.SetVolumeAttachment(s.record)
+	s.actual.SetVolumeAttachment(s.record, s.now)
 }
 
 func (s *scene) pod(name, node string, change ...func(*v1.Pod)) {
@@ -73,7 +76,7 @@ func (s *scene) pod(name, node string, change ...func(*v1.Pod)) {
 	for _, f := range change {
 		f(pod)
 	}
-	s.desired.SetPod(pod)
+	s.desired.SetPod(pod, s.now)
 }
 
 func (s *scene) unknown() {
@@ -84,8 +87,26 @@ func (s *scene) taint(key string) {
 	s.editNode(func(n *v1.Node) { n.Spec.Taints = []v1.Taint{{Key: key}} })
 }
 
-func (s *scene) lease(age time.Duration) {
-	s.probe.Lease = mooring.Lease{Renewed: s.now.Add(-age), Duration: 40 * time.Second}
+// renew has n0's kubelet renew its Lease, for the last time.
+func (s *scene) renew() {
+	for _, at := range []time.Time{s.now.Add(-time.Second), s.now} {
+		s.actual.SetLease(objects.Lease("n0", at, 40*time.Second), s.now)
+	}
+}
+
+func (s *scene) runOut() {
+	s.renew()
+	s.after(40 * time.Second)
+}
+
+func (s *scene) saysOff() {
+	look, _ := s.actual.Machines().NextLook(s.actual.Machines().Last("n0"), machine.Ask, time.Second)
+	s.actual.Machines().SetFinding(look, machine.Missed, s.now, s.now, time.Second)
+}
+
+func (s *scene) list(nodeIDs ...string) {
+	s.actual.BeginListing(s.now)
+	s.actual.EndListing(map[string][]string{"data": nodeIDs}, time.Minute)
 }
 
 func (s *scene) deleteNode() {
@@ -93,34 +114,36 @@ func (s *scene) deleteNode() {
 	s.actual.DeleteNode("n0", s.node, s.now)
 }
 
-func (s *scene) namesake(nodeID, bootID string) {
+func (s *scene) namesake(nodeID, boot string) {
 	s.deleteNode()
-	s.actual.SetCSINode(objects.CSINode("n0", fake.Driver, nodeID))
-	s.editNode(func(n *v1.Node) { n.UID, n.Status.NodeInfo.BootID, n.Status.VolumesInUse = "namesake", bootID, nil })
+	s.actual.SetCSINode(objects.CSINode("n0", fake.Driver, nodeID), s.now)
+	s.editNode(func(n *v1.Node) { n.UID, n.Status.NodeInfo.BootID, n.Status.VolumesInUse = "namesake", boot, nil })
 }
 
 func (s *scene) override(value string) {
 	s.editRecord(func(va *storagev1.VolumeAttachment) { va.Annotations[mooring.AnnotationOverride] = value })
 }
 
-func (s *scene) brake() { s.probe.BrakeUntil = s.now.Add(time.Hour) }
+func (s *scene) brake() {
+	for _, name := range []string{"a", "b", "c", "d"} {
+		silent := objects.Node(name)
+		silent.Status.Conditions[0].Status = v1.ConditionUnknown
+		s.actual.SetNode(silent, s.now)
+	}
+}
 
 // decide does the bookkeeping that a loop owes, and returns the step for a node as one word.
 func (s *scene) decide(node string) string {
+	s.actual.Advance(s.now)
 	for _, step := range reconciler.Decide(s.desired, s.actual, s.policy, "data", s.now) {
-		if s.actual.SetTimers(step.Placement, step.Timers); step.Action == reconciler.Inspect {
-			s.probe.At = s.now
-			s.actual.SetProbe(step.Node, s.actual.Revision(), s.probe)
-			return s.decide(node)
-		}
 		if step.Action == reconciler.Record {
 			s.editRecord(func(va *storagev1.VolumeAttachment) {
-				va.Annotations, va.Status.Attached = step.VolumeAttachment().Annotations, va.Status.Attached && !step.Unconfirm
+				va.Annotations, va.Status.Attached = step.VolumeAttachment().Annotations, step.Attached
 			})
 			return s.decide(node)
 		}
 		if step.Node == node && step.Attachment.Force {
-			return "force:" + string(step.Proof)
+			return "force:" + string(step.Attachment.Proof)
 		}
 		if step.Node == node {
 			return cmp.Or(string(step.Action), string(step.Wait.Reason))
@@ -136,33 +159,32 @@ func (s *scene) after(d time.Duration) {
 
 func TestEachRowOfTheNodeStateTable(t *testing.T) {
 	const cloudShutdown = "node.cloudprovider.kubernetes.io/shutdown"
-	machine := mooring.Machine{NodeName: "n0", NodeID: "i-n0"}
 	pastDeadline := func(p *v1.Pod) { p.DeletionTimestamp = new(metav1.NewTime(time.Now().Add(-time.Second))) }
 	for _, c := range []struct {
 		name             string
 		set              func(*scene)
 		fenced, unfenced string
 	}{
-		{"Down: out of service", func(s *scene) { s.taint(v1.TaintNodeOutOfService); s.lease(time.Minute) }, "force:Taint", "force:Taint"},
-		{"Down: shut down by the cloud", func(s *scene) { s.unknown(); s.taint(cloudShutdown) }, "force:Taint", "force:Taint"},
+		{"Down: out of service", func(s *scene) { s.taint(v1.TaintNodeOutOfService); s.runOut() }, "force:Taint", "force:Taint"},
 		{"Down: marked", func(s *scene) {
-			s.editNode(func(n *v1.Node) { n.Annotations[record.KeyDown] = `{"v":1,"nodeUID":"n0","bootID":"boot-n0"}` })
+			s.editNode(func(n *v1.Node) { n.Annotations[record.KeyDown] = `{"v":1,"nodeUID":"n0","bootID":"` + bootID + `"}` })
 		}, "force:MarkDown", "force:MarkDown"},
-		{"Down: says the backend", func(s *scene) { s.unknown(); s.actual.SetMachineOff(machine, s.actual.Revision(), true) }, "force:MachineOff", "force:MachineOff"},
-		{"Down: under the brake", func(s *scene) { s.unknown(); s.taint(cloudShutdown); s.brake() }, "force:Taint", "force:Taint"},
+		{"Down: says the backend", func(s *scene) { s.unknown(); s.saysOff() }, "force:MachineOff", "force:MachineOff"},
+		{"Down: under the brake", func(s *scene) { s.unknown(); s.taint(v1.TaintNodeOutOfService); s.brake() }, "force:Taint", "force:Taint"},
 
 		{"Live", func(*scene) {}, "Mounted", "Mounted"},
 		{"Live: for a day", func(s *scene) { s.policy.ForceDetachAfter = time.Second; s.after(24 * time.Hour) }, "Mounted", "Mounted"},
 		{"Live: not ready", func(s *scene) { s.editNode(func(n *v1.Node) { n.Status.Conditions[0].Status = v1.ConditionFalse }) }, "Mounted", "Mounted"},
-		{"Live: unknown, and renewing", func(s *scene) { s.unknown(); s.lease(time.Second) }, "Mounted", "Mounted"},
-		{"Live: tainted, and renewing", func(s *scene) { s.taint(v1.TaintNodeOutOfService); s.lease(time.Second) }, "Mounted", "Mounted"},
+		{"Live: unknown, and renewing", func(s *scene) { s.unknown(); s.renew() }, "Mounted", "Mounted"},
+		{"Live: tainted, and renewing", func(s *scene) { s.taint(v1.TaintNodeOutOfService); s.renew() }, "Mounted", "Mounted"},
 		{"Live: whatever an operator says", func(s *scene) { s.override(mooring.OverrideDetached) }, "Mounted", "Mounted"},
 		{"Live: unmounted", func(s *scene) { s.editNode(func(n *v1.Node) { n.Status.VolumesInUse = nil }) }, "Detach", "Detach"},
 		{"Live: never confirmed", func(s *scene) { s.editRecord(func(va *storagev1.VolumeAttachment) { va.Status.Attached = false }) }, "Detach", "Detach"},
 		{"Live: a pod past its deadline", func(s *scene) { s.pod("old", "n0", pastDeadline) }, "", ""},
 
-		{"Unreachable", func(s *scene) { s.unknown(); s.lease(time.Minute) }, "force:Fence", "CannotFence"},
-		{"Unreachable: once the Lease runs out", func(s *scene) { s.unknown(); s.lease(time.Second); s.after(39 * time.Second) }, "force:Fence", "CannotFence"},
+		{"Unreachable", func(s *scene) { s.unknown(); s.runOut() }, "force:Fence", "CannotFence"},
+		{"Unreachable: once the Lease runs out", func(s *scene) { s.unknown(); s.renew(); s.after(40 * time.Second) }, "force:Fence", "CannotFence"},
+		{"Unreachable: suspended, or shut down", func(s *scene) { s.unknown(); s.taint(cloudShutdown) }, "force:Fence", "CannotFence"},
 		{"Unreachable: and deleted", func(s *scene) { s.pod("old", "n0"); s.unknown(); s.deleteNode() }, "force:Fence", "CannotFence"},
 		{"Unreachable: a pod past its deadline", func(s *scene) { s.pod("old", "n0", pastDeadline); s.unknown() }, "force:Fence", "CannotFence"},
 		{"Unreachable: a pod that is not deleted", func(s *scene) { s.pod("old", "n0"); s.unknown() }, "", ""},
@@ -171,11 +193,8 @@ func TestEachRowOfTheNodeStateTable(t *testing.T) {
 		{"Unreachable: after it", func(s *scene) { s.unknown(); s.policy.ForceDetachAfter = time.Minute; s.after(time.Minute) }, "force:Fence", "force:Timeout"},
 		{"Unreachable: after it, under the brake", func(s *scene) { s.unknown(); s.brake(); s.policy.ForceDetachAfter = time.Minute; s.after(time.Minute) }, "OutageBrake", "OutageBrake"},
 		{"Unreachable: says an operator", func(s *scene) { s.unknown(); s.brake(); s.override(" Machine-Off\n") }, "force:Operator", "force:Operator"},
-		{"Unreachable: and no longer listed", func(s *scene) {
-			s.unknown()
-			s.actual.BeginListing()
-			s.actual.EndListing(map[string][]string{"data": nil})
-		}, "force:NotListed", "force:NotListed"},
+		{"Unreachable: and no longer listed", func(s *scene) { s.list("i-n0"); s.unknown(); s.list(); s.list() }, "force:NotListed", "force:NotListed"},
+		{"Unreachable: and never listed", func(s *scene) { s.unknown(); s.list(); s.list() }, "force:Fence", "CannotFence"},
 		{"Unreachable: with the PV gone", func(s *scene) { s.unknown(); s.desired.DeletePersistentVolume("data") }, "force:Fence", "CannotFence"},
 
 		{"Vanished", func(s *scene) { s.deleteNode(); s.after(59 * time.Second) }, "NodeVanished", "CannotFence"},
@@ -190,21 +209,18 @@ func TestEachRowOfTheNodeStateTable(t *testing.T) {
 		{"Vanished: Live by its Lease to the end", func(s *scene) {
 			s.pod("old", "n0")
 			s.unknown()
-			s.lease(time.Second)
+			s.renew()
 			s.after(0)
-			s.actual.Sweep(s.now)
-			s.probe.Lease = mooring.Lease{}
-			s.actual.DeleteCSINode("n0")
-			s.after(0)
+			s.actual.DeleteCSINode("n0", s.now)
 			s.deleteNode()
 		}, "NodeVanished", "CannotFence"},
 		{"Vanished: behind a namesake", func(s *scene) { s.pod("old", "n0"); s.namesake("i-next", "next") }, "NodeVanished", "CannotFence"},
 		{"Vanished: behind a namesake for a minute", func(s *scene) { s.pod("old", "n0"); s.namesake("i-next", "next"); s.after(time.Minute) }, "force:Fence", "CannotFence"},
 
-		{"registered again: the last list holds", func(s *scene) { s.namesake("i-n0", "boot-n0"); s.after(59 * time.Second) }, "Mounted", "Mounted"},
-		{"registered again: for a minute", func(s *scene) { s.namesake("i-n0", "boot-n0"); s.after(time.Minute) }, "Detach", "Detach"},
-		{"registered again: and still attached", func(s *scene) { s.pod("old", "n0"); s.namesake("i-n0", "boot-n0") }, "", ""},
-		{"registered again: under a new ID, in the same boot", func(s *scene) { s.pod("old", "n0"); s.namesake("i-renamed", "boot-n0") }, "", ""},
+		{"registered again: the last list holds", func(s *scene) { s.namesake("i-n0", bootID); s.after(59 * time.Second) }, "Mounted", "Mounted"},
+		{"registered again: for a minute", func(s *scene) { s.namesake("i-n0", bootID); s.after(time.Minute) }, "Detach", "Detach"},
+		{"registered again: and still attached", func(s *scene) { s.pod("old", "n0"); s.namesake("i-n0", bootID) }, "", ""},
+		{"registered again: under a new ID, in the same boot", func(s *scene) { s.pod("old", "n0"); s.namesake("i-renamed", bootID) }, "", ""},
 		{"recreated: attached again", func(s *scene) { s.pod("old", "n0"); s.namesake("i-n0", "next") }, "Attach", "Attach"},
 		{"recreated: with no driver yet", func(s *scene) { s.pod("old", "n0"); s.namesake("", "next") }, "NoNodeID", "NoNodeID"},
 		{"a claim that does not resolve", func(s *scene) {

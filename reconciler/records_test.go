@@ -37,10 +37,10 @@ func TestARefusedRequestIsNotTouchedAndBlocksNothing(t *testing.T) {
 	bubble(t, func(h *H) {
 		h.Start(sidecar)
 		h.Lose("n0")
+		h.AddPod("stuck", "n0", "data")
 		h.CreateRecord(harness.Request("data", "n0"))
-		h.CreateRecord(harness.Request("data", "gone"))
 		h.CreateRecord(harness.Request("unknown", "n2"))
-		h.Quiet(10 * time.Minute)
+		h.Quiet(4 * time.Minute)
 		h.AddPod("new", "n1", "data")
 		h.AwaitRuns("new", "n1")
 		h.Heal("n0")
@@ -205,10 +205,11 @@ func TestAVolumeThatIsBeingDeletedIsNotAttached(t *testing.T) {
 
 func TestADiskThatDriftsAwayIsWithdrawnAndAttachedAgain(t *testing.T) {
 	running(t, fake.Config{}, func(h *H) {
+		awaitListing()
 		remove := h.Cloud().Inject(fake.Fault{Op: fake.OpAttach})
 		h.Cloud().Unplug("data", "i-n0")
 		h.AwaitReason("data", "n0", reconciler.ReasonAttachFailed)
-		h.Expect(!h.Advertises("data", "n0") && !h.Record("data", "n0").Status.Attached, "the kubelet not to be told that it is attached")
+		h.Expect(h.Advertises("data", "n0") && !h.Record("data", "n0").Status.Attached, "the status to hold new mounts back, and the entry to stay under the old")
 		remove()
 		h.Await("it is back", func() bool { return h.On("data", "n0")() && h.Advertises("data", "n0") })
 	})
@@ -235,7 +236,7 @@ func TestANodeIDThatMayBeEitherMachineIsNeverGuessedAt(t *testing.T) {
 				set(h)
 				h.AwaitReason("data", "n0", reconciler.ReasonNodeIDChanged)
 				h.Holds(10*time.Minute, "it stays where it may be mounted", h.On("data", "n0"))
-				h.Expect(!h.Advertises("data", "n0"), "it not to be advertised")
+				h.Expect(!h.Record("data", "n0").Status.Attached, "new mounts to be held back")
 				h.DeletePod("old")
 				h.AwaitClean("data")
 				detaches := h.Calls(fake.OpDetach)

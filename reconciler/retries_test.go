@@ -40,7 +40,7 @@ func TestADelayThatTheBackendAsksForIsKept(t *testing.T) {
 		h.Lose("n0")
 		h.Replace()
 		h.AwaitReason("data", "n0", reconciler.ReasonCannotFence)
-		h.Cloud().Unplug("data", "i-n0")
+		h.PowerOff("n0")
 		h.AwaitReason("data", "n1", reconciler.ReasonDetachFailed)
 		h.EditPV("data", func(pv *v1.PersistentVolume) { pv.Labels = map[string]string{"could": "help"} })
 		h.Holds(50*time.Minute, "there is one call, whose error is the reason", func() bool {

@@ -41,8 +41,8 @@ type Checker struct {
 	// awaiting has the placements that a listing could move on. While there are any, gap is the time to the next.
 	awaiting map[mooring.Placement]struct{}
 	gap      time.Duration
-	// asked is when a listing has been asked for, or zero.
-	asked time.Time
+	// asked is when a wait has asked for a listing, and late when a call that timed out has. Either may be zero.
+	asked, late time.Time
 }
 
 // New returns a Checker that lists at this interval, or never if that is negative.
@@ -59,7 +59,8 @@ func (c *Checker) Awaits(p mooring.Placement, awaits bool) {
 		delete(c.awaiting, p)
 	} else if !did {
 		c.awaiting[p], c.gap = struct{}{}, firstGap
-		c.ask(0)
+		c.asked = c.model.Clock.Now()
+		pause.Signal(c.wake)
 	}
 }
 
@@ -67,11 +68,7 @@ func (c *Checker) Awaits(p mooring.Placement, awaits bool) {
 func (c *Checker) TimedOut() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.ask(lateEffect)
-}
-
-func (c *Checker) ask(after time.Duration) {
-	c.asked = alarm.Sooner(c.asked, c.model.Clock.Now().Add(after))
+	c.late = c.model.Clock.Now().Add(lateEffect)
 	pause.Signal(c.wake)
 }
 
@@ -96,6 +93,9 @@ func (c *Checker) begin() time.Time {
 	if !c.asked.After(now) {
 		c.asked = time.Time{}
 	}
+	if !c.late.After(now) {
+		c.late = time.Time{}
+	}
 	if len(c.awaiting) > 0 && c.gap < c.interval {
 		c.asked, c.gap = alarm.Sooner(c.asked, now.Add(c.gap)), 2*c.gap
 	}
@@ -105,7 +105,7 @@ func (c *Checker) begin() time.Time {
 func (c *Checker) next(began, earliest time.Time) time.Time {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return alarm.Later(earliest, alarm.Sooner(began.Add(c.interval), c.asked))
+	return alarm.Later(earliest, alarm.Sooner(began.Add(c.interval), alarm.Sooner(c.asked, c.late)))
 }
 
 func (c *Checker) list(ctx context.Context, lister mooring.Lister) error {

@@ -43,7 +43,7 @@ type full struct {
 	// rounds counts the backoffs in a row, and retryAt is the end of the present one.
 	rounds  int
 	retryAt time.Time
-	// freed counts the slots that the machine has freed.
+	// freed counts the slots that the machine has freed with no waiter to wake.
 	freed int
 }
 
@@ -128,7 +128,7 @@ func (s *Scheduler) joinFull(j *Job, now time.Time) {
 	if f.retryAt.IsZero() {
 		f.retryAt = now.Add(pause.Backoff(f.rounds+1, s.limits.RetryInitial, s.limits.RetryMax))
 	}
-	if f.freed != j.freedBefore && e.failures == 1 { // the slot came too late for this call, and woke nobody
+	if f.freed != j.freedBefore { // the slot came too late for this call, and woke nobody
 		s.giveTurn(j.machine, false)
 	}
 }
@@ -159,7 +159,9 @@ func (s *Scheduler) giveTurn(m *machine, backoffEnded bool) {
 }
 
 func (s *Scheduler) slotFreed(m *machine) {
-	m.full.freed++
+	if !slices.ContainsFunc(m.full.waiters, func(e *entry) bool { return e.awaitsTurn }) {
+		m.full.freed++
+	}
 	s.giveTurn(m, false)
 }
 

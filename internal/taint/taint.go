@@ -106,7 +106,8 @@ func (k *Keeper) facts(s *cluster.State, name string) facts {
 	node, verdict := s.Actual.Node(name), s.Actual.Machines().Judge(name)
 	f := facts{
 		present: Nobody, live: verdict.State == mooring.Live, liveFor: s.Now.Sub(verdict.Since), takenOver: k.takenOver[name].Equal(verdict.Since),
-		deadMount: s.Actual.DeadMountAnnotation(name, s.Now) != "",
+		// While one is still stored, the next leader would take a new pod's mount for it.
+		deadMount: node.DeadMounts != "" || s.Actual.DeadMountAnnotation(name, s.Now) != "",
 	}
 	if i := slices.IndexFunc(node.Taints, k.isOurs); i >= 0 && node.Taints[i].Value == record.TaintDeadMount {
 		f.present = Controller
@@ -114,7 +115,7 @@ func (k *Keeper) facts(s *cluster.State, name string) facts {
 		f.present = Failover
 	} else {
 		// One that is not stored yet is about to be, by a write that a detach waits for and ours would only get in the way of.
-		f.deadMount = f.deadMount && node.DeadMounts != ""
+		f.deadMount = node.DeadMounts != "" && s.Actual.DeadMountAnnotation(name, s.Now) != ""
 		delete(k.takenOver, name)
 	}
 	return f

@@ -27,7 +27,7 @@ import (
 )
 
 // A released golden file never changes. A new format gets a new file, and a reader test of its own.
-const currentFormat = "testdata/format-1.json"
+const currentFormat = "testdata/format-2.json"
 
 var create = flag.Bool("create", false, "write the current golden file, if there is none")
 
@@ -90,21 +90,28 @@ func TestThisReleaseStoresTheCurrentFormat(t *testing.T) {
 	})
 }
 
-func TestFormat1IsReadWhole(t *testing.T) {
-	var s stored
-	if err := json.Unmarshal([]byte(read(t, "test/contract/testdata/format-1.json")), &s); err != nil {
-		t.Fatal(err)
-	}
-	now, actual := time.Now(), actualstate.New(fake.Driver, nil)
-	actual.SetNode(s.Node, now)
-	actual.SetVolumeAttachment(s.Bridge)
-	actual.SetVolumeAttachment(s.Waiting)
-
+func TestEachFormatIsReadWhole(t *testing.T) {
 	want := actualstate.Saved{
 		Handle: "zones/a/disks/shared", ClaimNamespace: "default", ClaimName: "shared", SecretNamespace: "storage", SecretName: "array",
 		NodeID: "i-n2", ProviderID: "fake://i-n2", NodeUID: "00000000-0000-4000-8000-000000000008", BootID: "boot-6",
 		Rebooted: true, Fences: true, MultiNode: true, Owned: true, WasAttached: true,
 	}
+	expectRead(t, "format-1.json", want)
+	want.BootID, want.SystemUUID = "b0070000-0000-4000-8000-000000000006", "5157e300-0000-4000-8000-000000000003"
+	expectRead(t, "format-2.json", want)
+}
+
+func expectRead(t *testing.T, file string, want actualstate.Saved) {
+	t.Helper()
+	var s stored
+	if err := json.Unmarshal([]byte(read(t, "test/contract/testdata/"+file)), &s); err != nil {
+		t.Fatal(err)
+	}
+	now, actual := time.Now(), actualstate.New(fake.Driver, nil)
+	s.Node.Status.Conditions = []v1.NodeCondition{{Type: v1.NodeReady, LastHeartbeatTime: metav1.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)}}
+	actual.SetNode(s.Node, now)
+	actual.SetVolumeAttachment(s.Bridge, now)
+	actual.SetVolumeAttachment(s.Waiting, now)
 	for name, kind := range map[string]actualstate.Kind{s.Waiting.Name: actualstate.Main, s.Bridge.Name: actualstate.Bridge} {
 		if r := actual.Record(name); r.Kind != kind || !r.Intact || !r.Finalizer || r.Saved != want {
 			t.Errorf("got %+v", r)
@@ -115,7 +122,8 @@ func TestFormat1IsReadWhole(t *testing.T) {
 		t.Errorf("got %+v", wait)
 	}
 	tainted := slices.ContainsFunc(s.Node.Spec.Taints, func(taint v1.Taint) bool { return taint.Key == record.KeyTaint(fake.Driver) })
-	if node := actual.Node("n0"); !node.Health.MarkedDown || node.Health.MarkedRenewal.IsZero() || !node.DeadMount("data", now) || !tainted {
-		t.Errorf("got %+v", node)
+	verdict := actual.Machines().Judge("n0")
+	if verdict.Proof != mooring.ProofMarkDown || !actual.DeadMount(mooring.Placement{Handle: "data", Node: "n0"}, now) || !tainted {
+		t.Errorf("got %+v of %+v", verdict, actual.Node("n0"))
 	}
 }

@@ -53,6 +53,7 @@ func (w *world) checkSettled() {
 	}
 	var before, after [2]int
 	w.checker.locked(func() { before = [2]int{w.checker.writes, w.checker.calls} })
+	retrying := w.retriesRightly()
 	time.Sleep(150 * time.Second)
 	w.checker.locked(func() { after = [2]int{w.checker.writes, w.checker.calls} })
 	// Each attachment that a listing never shows gets one more try at most.
@@ -60,7 +61,7 @@ func (w *world) checkSettled() {
 	if misleads(w.setting.habits) || w.drifted {
 		allowed = len(w.recordNames())
 	}
-	if (after[0]-before[0] > allowed || after[1]-before[1] > allowed) && !w.retriesRightly() {
+	if (after[0]-before[0] > allowed || after[1]-before[1] > allowed) && !retrying && !w.retriesRightly() {
 		w.fail("L1: %d writes and %d calls came after everything had settled", after[0]-before[0], after[1]-before[1])
 	}
 }

@@ -124,6 +124,10 @@ func (s *stock) pass() {
 			if va := s.records[recordName(p.handle, p.node)]; e.attached && (va == nil || !va.Status.Attached) {
 				s.forget(p)
 			}
+			// A real kubelet writes its status every five minutes at the least.
+			if node := s.nodes[p.node]; node != nil {
+				e.mounted = reportsInUse(node, p.handle)
+			}
 		}
 	}
 	s.next = s.verifyAt

@@ -1,0 +1,199 @@
+package actualstate_test
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/k8s-mooring/mooring"
+	"github.com/k8s-mooring/mooring/actualstate"
+	"github.com/k8s-mooring/mooring/fake"
+	"github.com/k8s-mooring/mooring/test/harness"
+	"github.com/k8s-mooring/mooring/test/objects"
+)
+
+// listed is a cache that has "data" attached to n0 and "other" to n1, and the time on its clock.
+type listed struct {
+	*actualstate.Cache
+	now time.Time
+}
+
+func newListed() *listed {
+	l := &listed{actualstate.New(fake.Driver, nil), now}
+	for _, name := range []string{"n0", "n1"} {
+		n := objects.Node(name)
+		l.SetNode(n, now)
+		l.SetCSINode(objects.CSINode(name, fake.Driver, "i-"+name), now)
+	}
+	l.SetPersistentVolume(volume("data"))
+	l.SetVolumeAttachment(attached(), now)
+	other := harness.Request("other", "n1")
+	other.Annotations, other.Status.Attached = actualstate.Saved{Handle: "other", NodeID: "i-n1"}.Annotations(), true
+	l.SetVolumeAttachment(other, now)
+	return l
+}
+
+func (l *listed) take(listing map[string][]string) (changed []mooring.Placement, strayed []string) {
+	l.BeginListing(l.now)
+	return l.EndListing(listing, time.Minute)
+}
+
+// list takes a listing that has "data" on these machines.
+func (l *listed) list(ids ...string) *listed {
+	l.take(map[string][]string{"data": ids})
+	return l
+}
+
+func (l *listed) listOther() *listed {
+	l.take(map[string][]string{"data": nil, "other": {"i-n1"}})
+	return l
+}
+
+func (l *listed) after(d time.Duration) *listed {
+	l.now = l.now.Add(d)
+	return l
+}
+
+func (l *listed) attach(err error) *listed {
+	l.BeginAttach(here)
+	l.EndAttach(here, err, l.now)
+	return l
+}
+
+func (l *listed) detach(err error) *listed {
+	l.BeginDetach(here)
+	l.EndDetach(here, err, l.now)
+	return l
+}
+
+var errFailed = errors.New("failed")
+
+func TestWhenAnAbsenceIsCredible(t *testing.T) {
+	seen := func() *listed { return newListed().list("i-n0") }
+	twice := func(l *listed, listing map[string][]string) *listed {
+		l.take(listing)
+		l.take(listing)
+		return l
+	}
+	for want, cases := range map[actualstate.Absence]map[string]*listed{
+		actualstate.Absent: {
+			"missing twice":                     seen().list().list(),
+			"on another node":                   seen().list("i-n1").list("", "i-n1"),
+			"twice after a failed Detach":       seen().detach(errFailed).list().list(),
+			"with that Detach repeated between": seen().detach(errFailed).list().detach(errFailed).list(),
+			"after an Attach that failed":       seen().attach(errFailed).list().list(),
+		},
+		actualstate.AbsentIfUnmounted: {
+			"only another volume was seen":          newListed().listOther().listOther(),
+			"once a listing can have caught up":     newListed().attach(errFailed).after(30 * time.Second).listOther().listOther(),
+			"long after an Attach timed out":        newListed().attach(context.DeadlineExceeded).after(5 * time.Minute).listOther().listOther(),
+			"after an Attach to an unknown machine": newListed().attach(mooring.ErrMachineUnknown).listOther().listOther(),
+		},
+		actualstate.NotAbsent: {
+			"never seen":                            newListed().list().list(),
+			"missing once":                          seen().list(),
+			"not twice running":                     seen().list().list("i-n0").list(),
+			"the volume is left out":                twice(seen(), map[string][]string{}),
+			"the listings failed":                   twice(seen(), nil),
+			"under an ID that may be this one":      seen().list("zones/z/i-n0").list("zones/z/i-n0"),
+			"under an empty ID":                     seen().list("").list(""),
+			"a call came between":                   seen().list().detach(errFailed).list(),
+			"a repeated Detach timed out":           seen().detach(errFailed).list().detach(context.DeadlineExceeded).list(),
+			"a repeated Detach was refused":         seen().detach(errFailed).list().detach(mooring.ErrMachineBusy).list(),
+			"blind to a repeated Attach":            seen().attach(nil).after(time.Hour).list().list().list(),
+			"the listing may be behind":             newListed().attach(errFailed).after(29 * time.Second).listOther().listOther(),
+			"an Attach that timed out may yet land": newListed().attach(context.DeadlineExceeded).attach(errFailed).after(4 * time.Minute).listOther().listOther(),
+		},
+	} {
+		for name, l := range cases {
+			if got := l.Absence(here); got != want {
+				t.Errorf("%s: got %s, want %s", name, got, want)
+			}
+		}
+	}
+}
+
+func TestAnEarlierLeadersAttachGetsTimeToBeListed(t *testing.T) {
+	l, va := newListed(), attached()
+	va.Status.Attached = false
+	l.SetVolumeAttachment(va, now)
+	expect(t, l.listOther().listOther().Absence(here) == actualstate.NotAbsent, "no absence at first")
+	expect(t, l.after(30*time.Second).listOther().listOther().Absence(here) == actualstate.AbsentIfUnmounted, "one later")
+}
+
+func TestTheGapsBetweenRepeatedAttachesDouble(t *testing.T) {
+	var minutes []int
+	l := newListed()
+	for minute := range 32 {
+		if l.list().Attachment(here).Unlisted() {
+			minutes = append(minutes, minute)
+			l.attach(nil)
+		}
+		l.after(time.Minute)
+	}
+	if !slices.Equal(minutes, []int{0, 2, 6, 14, 30}) {
+		t.Errorf("repeated at minutes %v", minutes)
+	}
+	expect(t, l.list("i-n0").list().Attachment(here).Unlisted(), "a sighting to start the gaps again")
+}
+
+func TestAVolumeThatIsLeftOutMustBeSoTwice(t *testing.T) {
+	l := newListed()
+	changed, _ := l.take(map[string][]string{})
+	expect(t, !l.Attachment(here).Unlisted() && slices.Contains(changed, here), "one listing not to count, since pages are no snapshot")
+	l.take(map[string][]string{})
+	expect(t, l.Attachment(here).Unlisted(), "two to count")
+	changed, _ = l.take(map[string][]string{"data": {"i-n0"}})
+	expect(t, !l.Attachment(here).Unlisted() && slices.Contains(changed, here), "a sighting to end it")
+	changed, _ = l.take(map[string][]string{"data": {"i-n0"}})
+	expect(t, !slices.Contains(changed, here), "agreement to change nothing")
+}
+
+func TestAListingSaysNothingOfAVolumeThatChangedMeanwhile(t *testing.T) {
+	l := newListed()
+	l.BeginListing(now)
+	l.attach(nil)
+	l.EndListing(map[string][]string{"data": nil}, time.Minute)
+	expect(t, !l.Attachment(here).Unlisted(), "an attach in flight not to count as missing")
+
+	l.BeginListing(now)
+	l.Release(here)
+	l.DeleteVolumeAttachment(attached().Name)
+	_, strayed := l.EndListing(map[string][]string{"data": {"i-n0"}}, time.Minute)
+	expect(t, strayed == nil, "a detach in flight not to count as a stray")
+}
+
+func TestAStrayIsReportedOnceAndThenForgotten(t *testing.T) {
+	l, listing := newListed(), map[string][]string{"data": {"i-n0", "", "i-n1"}, "of another cluster": {"x"}}
+	_, first := l.take(listing)
+	_, second := l.take(listing)
+	expect(t, slices.Equal(first, []string{"data"}) && second == nil && slices.Equal(l.Strays("data"), []string{"i-n1"}), "one report, of i-n1")
+	expect(t, len(l.list("i-n0").Strays("data")) == 0, "it to go with the listing")
+}
+
+func TestWhenAMachineCountsAsUnknown(t *testing.T) {
+	unknown := mooring.ErrMachineUnknown
+	claimed := func() *listed {
+		l := newListed()
+		l.Claimed(here)
+		return l
+	}
+	for name, c := range map[string]struct {
+		*listed
+		want bool
+	}{
+		"every Attach was refused":    {claimed().attach(unknown).detach(unknown), true},
+		"one may have taken effect":   {claimed().attach(errFailed).attach(unknown).detach(unknown), false},
+		"an earlier leader's may":     {newListed().attach(unknown).detach(unknown), false},
+		"the Detach says otherwise":   {claimed().attach(unknown).detach(errFailed), false},
+		"said so for nearly as long":  {newListed().detach(unknown).after(actualstate.UnknownFor - 1).detach(unknown), false},
+		"said so for five minutes":    {newListed().detach(unknown).after(actualstate.UnknownFor).detach(unknown), true},
+		"with another answer between": {newListed().detach(unknown).detach(errFailed).after(time.Hour).detach(unknown), false},
+	} {
+		if got := c.Outcomes(here); got.MachineUnknown != c.want || !got.DetachFailed || got.AttachFailed {
+			t.Errorf("%s: got %+v", name, got)
+		}
+	}
+}

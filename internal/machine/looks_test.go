@@ -1,0 +1,142 @@
+package machine_test
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/k8s-mooring/mooring/internal/machine"
+)
+
+func (c *cluster) next(way machine.Way) (machine.Look, bool) {
+	return c.NextLook(c.Last("n0"), way, slack)
+}
+
+// look waits for each next look at n0, and gives it a finding. An unanswered probe takes its share of the slack.
+func (c *cluster) look(way machine.Way, findings ...machine.Finding) *cluster {
+	for _, found := range findings {
+		look, due := c.next(way)
+		if !due {
+			continue
+		}
+		began := c.after(max(1, look.At.Sub(c.now))).now
+		if way == machine.Probe && found == machine.Missed {
+			c.after(slack / machine.ProbesPerSlack)
+		}
+		if c.SetFinding(look, found, began, c.now, slack) && c.OthersRenewed("n0") {
+			c.Corroborate(look, began, c.now)
+		}
+	}
+	return c
+}
+
+const (
+	ask, probe            = machine.Ask, machine.Probe
+	alive, missed, failed = machine.Alive, machine.Missed, machine.Failed
+)
+
+func known(way machine.Way) *cluster { return four().look(way, alive).after(overdue) }
+
+func (c *cluster) unanswered() *cluster { return c.look(probe, missed, missed, missed, missed) }
+
+func TestWhatALookAtTheMachineProves(t *testing.T) {
+	reboot := func(n *v1.Node) { n.Status.NodeInfo.BootID = "next" }
+	alone := known(probe)
+	alone.silent = []string{"n0", "n1", "n2"}
+	expectVerdicts(t, map[string]map[string]*cluster{
+		"Down MachineOff early": {
+			"off twice":              known(ask).look(ask, missed, missed),
+			"with an error between":  known(ask).look(ask, missed, failed, missed),
+			"as its Node is deleted": four().look(ask, alive).deleted(true).look(ask, missed, missed),
+		},
+		"Down MachineOff": {
+			"off once, and silent":              four().unknown().after(leaseDuration).look(ask, missed),
+			"never seen running, and long gone": four().deleted(true).look(ask, missed).after(leaseDuration),
+		},
+		"Unreachable early": {"unanswered for the slack": known(probe).unanswered()},
+		"Vanished":          {"never seen running, and just gone": four().deleted(true).look(ask, missed, missed)},
+		"Live": {
+			"off once":                       known(ask).look(ask, missed),
+			"running between":                known(ask).look(ask, missed, alive, missed),
+			"off, in the wrong region":       four().look(ask, missed).after(overdue).look(ask, missed, missed),
+			"off, under the brake":           known(ask).brake().look(ask, missed, missed),
+			"off, and renewed":               known(ask).look(ask, missed, missed).renew("n0", 0),
+			"off, renewed and overdue again": known(ask).look(ask, missed, missed).renew("n0", 0).after(overdue),
+			"off, and rebooted":              known(ask).look(ask, missed, missed).edit("n0", reboot),
+			"unanswered three times":         known(probe).look(probe, missed, missed, missed),
+			"answered between":               known(probe).look(probe, missed, missed, alive, missed, missed),
+			"behind a firewall":              four().look(probe, missed).after(overdue).unanswered(),
+			"unanswered, and renewed":        known(probe).unanswered().renew("n0", 0),
+			"unanswered, under the brake":    known(probe).unanswered().brake(),
+			"while others are silent too":    alone.renew("n0", 0).after(overdue).unanswered(),
+		},
+	})
+}
+
+func TestAHealthyMachineGetsOneLookInABoot(t *testing.T) {
+	for _, way := range []machine.Way{ask, probe} {
+		c := four()
+		_, first := c.next(way)
+		_, retried := c.look(way, failed).next(way)
+		uncovered := c.Uncovered("n0", way)
+		_, again := c.look(way, alive).renew("n0", 0).next(way)
+		covered := !c.Uncovered("n0", way)
+		_, rebooted := c.edit("n0", func(n *v1.Node) { n.Status.NodeInfo.BootID = "next" }).next(way)
+		if !first || !retried || !uncovered || again || !covered || !rebooted {
+			t.Errorf("%s: %v", way, []bool{first, retried, uncovered, again, covered, rebooted})
+		}
+	}
+}
+
+func TestLooksSlowDownAsAMachineStaysSilent(t *testing.T) {
+	for c, want := range map[*cluster]time.Duration{
+		known(ask): slack, known(ask).after(100*time.Second - overdue): 10 * time.Second, known(ask).after(time.Hour): 30 * time.Second, known(ask).brake(): 30 * time.Second,
+	} {
+		if look, _ := c.look(ask, alive).next(ask); look.At.Sub(c.now).Round(time.Millisecond) != want {
+			t.Errorf("the next look is in %s, want %s", look.At.Sub(c.now), want)
+		}
+	}
+}
+
+func TestAFindingThatARenewalHasOvertakenIsDropped(t *testing.T) {
+	c := known(ask).unknown()
+	look, _ := c.next(ask)
+	began := c.now
+	c.after(time.Second).renew("n0", 0).after(leaseDuration)
+	if c.SetFinding(look, missed, began, c.now, slack); c.verdict() != "Unreachable" {
+		t.Errorf("got %s", c.verdict())
+	}
+}
+
+func TestOnlyAnIPAddressIsProbed(t *testing.T) {
+	for want, addresses := range map[string][]v1.NodeAddress{
+		"":                    {{Type: v1.NodeHostName, Address: "n0"}, {Type: v1.NodeInternalIP, Address: "n0.example"}},
+		"[2001:db8::1]:10250": {{Type: v1.NodeExternalIP, Address: "192.0.2.9"}, {Type: v1.NodeInternalIP, Address: "2001:db8::1"}},
+		"192.0.2.9:10250":     {{Type: v1.NodeExternalIP, Address: "192.0.2.9"}},
+	} {
+		c := four().edit("n0", func(n *v1.Node) { n.Status.Addresses = addresses })
+		if look, due := c.next(probe); look.Address != want || due == (want == "") || c.Uncovered("n0", probe) == due {
+			t.Errorf("got %q, want %q", look.Address, want)
+		}
+	}
+}
+
+func TestTheSampleIsSpreadOverZones(t *testing.T) {
+	c := newCluster(9).edit("n8", func(n *v1.Node) { n.Labels = map[string]string{v1.LabelTopologyZone: "b"} }).taint(shutdown, "n2")
+	if got := c.Sample("n0"); !slices.Equal(got, []string{"192.0.2.1:10250", "192.0.2.8:10250", "192.0.2.3:10250", "192.0.2.4:10250", "192.0.2.5:10250"}) {
+		t.Errorf("got %v", got)
+	}
+}
+
+func TestAPublishedVerdictHoldsUntilTheNextRenewal(t *testing.T) {
+	for _, leader := range []*cluster{known(ask).look(ask, missed, missed), known(probe).unanswered(), four()} {
+		reader, later := four(), four().renew("n0", time.Second)
+		reader.Adopt("n0", leader.Publish("n0"), reader.now)
+		later.Adopt("n0", leader.Publish("n0"), later.now)
+		if reader.verdict() != leader.verdict() || later.verdict() != "Live" {
+			t.Errorf("%s is read as %s, and after a renewal as %s", leader.verdict(), reader.verdict(), later.verdict())
+		}
+	}
+}

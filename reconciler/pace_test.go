@@ -1,0 +1,111 @@
+package reconciler_test
+
+import (
+	"slices"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/k8s-mooring/mooring"
+	"github.com/k8s-mooring/mooring/fake"
+	"github.com/k8s-mooring/mooring/reconciler"
+	"github.com/k8s-mooring/mooring/test/harness"
+)
+
+const callTime = 2 * time.Second
+
+func slow(habits fake.Habits) fake.Config {
+	return fake.Config{Cloud: fake.NewCloud(fake.CloudConfig{Latency: callTime, Habits: habits})}
+}
+
+func awaitAll(h *H, pods []string) time.Duration {
+	h.T.Helper()
+	return h.Await("every pod runs", func() bool { return !slices.ContainsFunc(pods, func(pod string) bool { return h.RunsOn(pod) == "" }) })
+}
+
+func TestAMachinesLimitIsLearnedAndKeptFull(t *testing.T) {
+	const disks = 30
+	for _, limit := range []int{1, 2, 3, 5, 10} {
+		harness.Bubble(t, slow(fake.Habits{CallsPerMachine: limit}), func(h *H) {
+			pods := addPods(h, "v", "n0", disks)
+			h.Start(defaults)
+			took, calls := awaitAll(h, pods), len(h.Calls(fake.OpAttach))
+			h.Expect(took < disks*callTime/time.Duration(limit)*11/10 && calls <= disks*22/10, "limit %d: no idle machine and few refusals, got %s and %d calls", limit, took, calls)
+			awaitAll(h, addPods(h, "w", "n1", disks))
+			h.Expect(len(h.Calls(fake.OpAttach))-calls < disks*14/10, "limit %d: the next machine to start narrow, got %d calls", limit, len(h.Calls(fake.OpAttach))-calls)
+		})
+	}
+}
+
+func TestAQueuedVolumeSaysSo(t *testing.T) {
+	harness.Bubble(t, slow(fake.Habits{}), func(h *H) {
+		h.Start(reconciler.Config{MaxCallsPerNode: 1})
+		addPods(h, "first", "n0", 1)
+		time.Sleep(time.Millisecond)
+		h.AwaitReason(addPods(h, "second", "n0", 1)[0], "n0", reconciler.ReasonQueued)
+	})
+}
+
+func TestADriverThatBatchesGetsItsCallsTogether(t *testing.T) {
+	harness.Bubble(t, slow(fake.Habits{BatchWindow: time.Second}), func(h *H) {
+		h.Start(defaults)
+		h.Expect(awaitAll(h, addPods(h, "v", "n0", 20)) < callTime+2*time.Second, "one batch")
+	})
+}
+
+func TestOneBusyVolumeNeverNarrowsItsMachine(t *testing.T) {
+	harness.Bubble(t, slow(fake.Habits{}), func(h *H) {
+		h.Cloud().Inject(fake.Fault{Handle: "v0", Err: mooring.ErrMachineBusy})
+		h.Start(defaults)
+		awaitAll(h, addPods(h, "v", "n0", 3)[1:])
+		h.Expect(awaitAll(h, addPods(h, "w", "n0", 20)) < callTime+time.Second, "all at once")
+	})
+}
+
+func TestWaitersForAQuotaTakeTurns(t *testing.T) {
+	const disks = 40
+	harness.Bubble(t, fake.Config{Cloud: fake.NewCloud(fake.CloudConfig{Habits: fake.Habits{Quota: 5, QuotaPeriod: 5 * time.Second}})}, func(h *H) {
+		h.Start(defaults)
+		took := awaitAll(h, addPods(h, "v", "n0", disks))
+		refused := len(h.Calls(fake.OpAttach)) - disks
+		h.Expect(refused < 2*disks && took < 2*time.Minute, "few refusals, got %d in %s", refused, took)
+	})
+}
+
+func TestALostNodesVolumeGoesAheadOfABurst(t *testing.T) {
+	harness.Bubble(t, slow(fake.Habits{}), func(h *H) {
+		h.Start(reconciler.Config{MaxCalls: 8})
+		h.Running()
+		h.Lose("n0")
+		addPods(h, "a", "n2", 100)
+		addPods(h, "b", "n3", 100)
+		time.Sleep(time.Second)
+		h.Replace()
+		h.Expect(h.AwaitRuns("new", "n1") < 2*callTime+500*time.Millisecond, "only its own two calls to be waited for")
+	})
+}
+
+func TestAnOverloadedAPIServerIsGivenRestAndBlamesNoVolume(t *testing.T) {
+	const retryAfter = 5
+	bubble(t, func(h *H) {
+		var overloaded atomic.Bool
+		var refused atomic.Int64
+		h.Link.Intercept = func(r fake.Request, serve func() error) error {
+			if overloaded.Load() && r.IsWrite() {
+				refused.Add(1)
+				return apierrors.NewTooManyRequests("too many requests", retryAfter)
+			}
+			return serve()
+		}
+		h.Start(defaults)
+		h.Running()
+		overloaded.Store(true)
+		pods := addPods(h, "v", "n1", 50)
+		h.Holds(5*time.Minute, "no volume is blamed", func() bool { return h.Wait("v0", "n1").Reason != reconciler.ReasonAPIError })
+		h.Expect(refused.Load() < 150, "about one request for each Retry-After, got %d", refused.Load())
+		overloaded.Store(false)
+		h.Expect(awaitAll(h, pods) < (retryAfter+1)*time.Second, "no backoff")
+	})
+}
