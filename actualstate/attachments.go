@@ -155,7 +155,7 @@ func (c *Cache) file(r, old *Record) {
 	switch {
 	case old == nil || old.UID != r.UID || !old.Claimed():
 		a.listing, a.calls = sightings{since: c.listings.begun, settled: c.listings.begun}, calls{}
-	case r.Attached != old.Attached || r.Deleting != old.Deleting: // another leader may have made a call
+	case r.Attached != old.Attached: // another leader may have made a call
 		a.listing.restart(c.listings.begun)
 	}
 	if r.Claimed() {

@@ -134,7 +134,7 @@ func (k *kubelet) ownNode() *v1.Node {
 func (k *kubelet) heartbeat() {
 	if !k.online() || k.ownNode() == nil {
 		k.Cloud().setSilent(k.machine, true)
-	} else if time.Since(k.renewed) >= k.config.LeaseDuration/4 {
+	} else if time.Since(k.renewed) > k.config.LeaseDuration/8 { // the next beat would be too late
 		_ = k.renewLease() // the next beat tries again
 	}
 }

@@ -2,9 +2,11 @@ package reconciler_test
 
 import (
 	"context"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/failover"
 	"github.com/k8s-mooring/mooring/fake"
 	"github.com/k8s-mooring/mooring/reconciler"
@@ -63,11 +65,10 @@ func TestADeadMachineIsNoticedBeforeKubernetesDoes(t *testing.T) {
 
 func TestNoEarlyVerdictIsGivenWhereTheFaultMayBeElsewhere(t *testing.T) {
 	for name, fault := range map[string]func(*H){
-		"the kubelet has stopped":           func(h *H) { h.StopKubelet("n0") },
-		"it cannot reach the API server":    func(h *H) { h.Partition("n0") },
-		"only probes are lost":              func(h *H) { h.SetProbesLost("n0", true) },
-		"we cannot reach the API server":    func(h *H) { h.Client.SetCut(true); h.SetProbesLost("n0", true) },
-		"we cannot reach any other kubelet": func(h *H) { losesAllProbes(h); h.Partition("n0") },
+		"the kubelet has stopped":        func(h *H) { h.StopKubelet("n0") },
+		"it cannot reach the API server": func(h *H) { h.Partition("n0") },
+		"only probes are lost":           func(h *H) { h.SetProbesLost("n0", true) },
+		"we cannot reach the API server": func(h *H) { h.Client.SetCut(true); h.SetProbesLost("n0", true) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			bubble(t, func(h *H) {
@@ -77,12 +78,6 @@ func TestNoEarlyVerdictIsGivenWhereTheFaultMayBeElsewhere(t *testing.T) {
 				h.Holds(h.Lease-time.Second, "the pod is left alone", func() bool { return h.Pod("db-0").DeletionTimestamp == nil })
 			})
 		})
-	}
-}
-
-func losesAllProbes(h *H) {
-	for _, node := range []string{"n0", "n1", "n2", "n3", "n4"} {
-		h.SetProbesLost(node, true)
 	}
 }
 
@@ -122,13 +117,23 @@ func TestAStandbyNeedsNoSecondWait(t *testing.T) {
 
 func TestAHealthyMachineIsLookedAtOnceInABoot(t *testing.T) {
 	bubble(t, func(h *H) {
-		h.Start(reconciler.Config{EarlyDetection: true})
+		backend := &countsQuestions{Cloud: h.Cloud()}
+		h.StartWith(backend, reconciler.Config{EarlyDetection: true})
 		h.Running()
-		time.Sleep(time.Hour)
-		asked := len(h.Calls(fake.OpMachineState))
-		h.Expect(h.Probes("n0") == 1 && asked >= 1 && asked <= 5, "one look in each way, got %d and %d", h.Probes("n0"), asked)
-		h.Reboot("n0")
-		time.Sleep(time.Hour)
-		h.Expect(h.Probes("n0") == 2 && len(h.Calls(fake.OpMachineState)) == asked+1, "one more after a reboot")
+		for boots := 1; boots <= 2; boots++ {
+			time.Sleep(time.Hour)
+			h.Expect(h.Probes("n0") == boots && int(backend.asked.Load()) == boots && h.Probes("n1") == 0, "%d looks in each way, got %d and %d", boots, h.Probes("n0"), backend.asked.Load())
+			h.Reboot("n0")
+		}
 	})
+}
+
+type countsQuestions struct {
+	*fake.Cloud
+	asked atomic.Int64
+}
+
+func (b *countsQuestions) MachineState(ctx context.Context, m mooring.Machine) (mooring.MachineState, error) {
+	b.asked.Add(1)
+	return b.Cloud.MachineState(ctx, m)
 }

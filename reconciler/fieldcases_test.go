@@ -242,6 +242,7 @@ func TestAMissingSecretIsNamedAndWaitedFor(t *testing.T) {
 func TestOnlyAnOperatorEndsADetachThatFailsForever(t *testing.T) {
 	running(t, fake.Config{}, func(h *H) {
 		h.Cloud().Inject(fake.Fault{Op: fake.OpDetach, Err: errors.New("node not found")})
+		h.Cloud().Inject(fake.Fault{Op: fake.OpList})
 		h.Destroy("n0")
 		h.DeleteNode("n0")
 		h.Replace()

@@ -65,7 +65,7 @@ func (l *loop) touched(s *cluster.State, c cluster.Changes) map[string][]string 
 		}
 	}
 	for _, node := range cluster.Distinct(c.Machines) {
-		c.Retries = append(c.Retries, s.Placements(node)...)
+		c.Placements = append(c.Placements, s.Placements(node)...)
 		l.checkNode(s, node, true)
 		if state := l.board.AnnounceVerdict(s.View, node); state != "" {
 			l.metrics.earlyVerdict(state)
@@ -105,9 +105,11 @@ func (l *loop) follow(s *cluster.State, steps []Step) (causeChanged bool) {
 				step.Wait = plan.WaitFor(ReasonAPIError, p.Node, err.Error())
 			}
 		}
+		present := s.Actual.Machines().Present(p.Node)
 		status := l.scheduler.Want(schedule.Task{
 			Placement: p, Action: step.Action, MultiNode: step.MultiNode, NotBefore: quiet, RetryBy: step.RetryBy,
 			Rescue: step.Action == Detach && !step.State.MayBeLive(),
+			Target: schedule.Target{State: step.State, NodeID: present.NodeID, BootID: present.BootID, NodeUID: present.NodeUID},
 		})
 		causeChanged = l.board.Post(s.View, step, status) && s.Actual.Attachment(p) != nil || causeChanged
 		due, later := l.board.AnnotationDue(s.View, p)

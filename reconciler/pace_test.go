@@ -74,6 +74,41 @@ func TestWaitersForAQuotaTakeTurns(t *testing.T) {
 	})
 }
 
+func TestEachFreedSlotWakesOneWaiter(t *testing.T) {
+	const each = 30
+	bubble(t, func(h *H) {
+		h.Start(defaults)
+		leaving := addPods(h, "old", "n0", each)
+		awaitAll(h, leaving)
+		h.Cloud().Inject(fake.Fault{Op: fake.OpAttach, Err: mooring.ErrNodeFull})
+		addPods(h, "new", "n0", each)
+		for _, pod := range leaving {
+			time.Sleep(500 * time.Millisecond)
+			h.DeletePod(pod)
+		}
+		time.Sleep(2 * time.Second)
+		refused := len(h.Calls(fake.OpAttach)) - each
+		h.Expect(refused >= 2*each && refused <= 2*each+5, "a first try each, one for each slot, and the shared backoff's, got %d", refused)
+	})
+}
+
+func TestALateRenewalEndsNoBackoff(t *testing.T) {
+	bubble(t, func(h *H) {
+		h.Cloud().Inject(fake.Fault{Op: fake.OpAttach})
+		h.Start(reconciler.Config{RetryInitial: time.Hour, RetryMax: time.Hour})
+		h.AddPod("old", "n0", "data")
+		time.Sleep(time.Second)
+		h.Partition("n0")
+		time.Sleep(h.Lease / 2)
+		h.Heal("n0")
+		time.Sleep(time.Second)
+		expectCalls(h, 1, 0)
+		h.Reboot("n0")
+		time.Sleep(time.Second)
+		expectCalls(h, 2, 0)
+	})
+}
+
 func TestALostNodesVolumeGoesAheadOfABurst(t *testing.T) {
 	harness.Bubble(t, slow(fake.Habits{}), func(h *H) {
 		h.Start(reconciler.Config{MaxCalls: 8})

@@ -84,6 +84,9 @@ func (s *Scheduler) settle(j *Job, err error, now time.Time) {
 	if err == nil {
 		s.memory.note(j.Task, now, s.limits)
 		if e.failed == j.Action {
+			if errors.Is(e.failure, mooring.ErrNodeFull) { // the machine takes volumes again, so the shared backoff starts over
+				m.full.rounds, m.full.retryAt = 0, time.Time{}
+			}
 			m.full.leave(e)
 			e.retry = retry{}
 		}

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/clock"
 
 	"github.com/k8s-mooring/mooring"
@@ -39,6 +40,14 @@ type Task struct {
 	Rescue bool
 	// NotBefore holds it back. RetryBy cuts a backoff short. Either may be zero.
 	NotBefore, RetryBy time.Time
+	Target             Target
+}
+
+// Target is the machine as a task finds it. A failure says nothing about another Target, so a change ends the backoff.
+type Target struct {
+	State          mooring.NodeState
+	NodeID, BootID string
+	NodeUID        types.UID
 }
 
 func (t Task) calls() bool { return t.Action == plan.Attach || t.Action == plan.Detach }
@@ -85,6 +94,8 @@ type entry struct {
 	ticket *ticket
 	job    *Job
 	behind bool
+	// target is that of the last task that Want was given.
+	target Target
 	retry
 }
 
@@ -129,7 +140,10 @@ func (s *Scheduler) Want(t Task) Status {
 	}
 	e, now := s.entry(t.Placement), s.clock.Now()
 	before := e.Action
-	e.Task = t
+	if e.Task = t; e.target != t.Target {
+		e.target = t.Target
+		e.forgive()
+	}
 	if at := alarm.Later(t.NotBefore, s.retryAt(e)); at.After(now) {
 		e.ticket, e.behind = nil, false
 		s.alarms.Put(t.Placement, at)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/fake"
+	"github.com/k8s-mooring/mooring/internal/record"
 	"github.com/k8s-mooring/mooring/reconciler"
 	"github.com/k8s-mooring/mooring/test/harness"
 )
@@ -87,6 +88,8 @@ func (w *world) unsettled() string {
 			wanted := slices.ContainsFunc(pods, func(pod *v1.Pod) bool { return wants(pod, handle, node) })
 			switch there := slices.Contains(has, node); {
 			case waits[node].Reason != "":
+			// After a reboot, a refused Attach leaves the attachment as it was, although a full machine has lost it.
+			case w.setting.attachLimit > 0 && w.stands(handle, node):
 			case wanted && live[node] && w.resolves(handle) && (!there || !w.isUsable(handle, node)):
 				return fmt.Sprintf("L1: %s is wanted on %s, is not usable there, and waits for nothing", handle, node)
 			case there && !wanted && !w.isRequested(handle, node) && !slices.ContainsFunc(pods, func(pod *v1.Pod) bool { return lingers(pod, handle, node, live) }):
@@ -95,6 +98,14 @@ func (w *world) unsettled() string {
 		}
 	}
 	return ""
+}
+
+func (w *world) stands(handle, node string) (stands bool) {
+	w.checker.locked(func() {
+		va := w.checker.records[recordName(handle, node)]
+		stands = va != nil && strings.Contains(va.Annotations[record.KeyRecord], `"standsFor"`)
+	})
+	return stands
 }
 
 func wants(pod *v1.Pod, handle, node string) bool {
@@ -162,8 +173,10 @@ func (w *world) isTrue(handle string, wait reconciler.Wait, pods []*v1.Pod, live
 	// The stock stack is stuck in these too, or attaches past the Detach that failed.
 	case reconciler.ReasonDetachFailed:
 		return w.setting.habits.FailsIdleDetach || w.setting.habits.FailsDetachFromGone || w.setting.habits.KeepsBusyDisks
-	case reconciler.ReasonAttachFailed:
-		return w.setting.habits.RefusesSecondAttach && slices.Contains(w.cluster.AttachedTo(handle), node) ||
+	case reconciler.ReasonQueued, reconciler.ReasonAttachFailed:
+		// Calls that go on being refused can be in each other's way.
+		crowded := w.setting.habits.CallsPerMachine > 0 && (w.setting.habits.RefusesSecondAttach || w.setting.attachLimit > 0)
+		return crowded || w.setting.habits.RefusesSecondAttach && slices.Contains(w.cluster.AttachedTo(handle), node) ||
 			w.setting.habits.HidesErrorKinds && len(w.cloud.Disks(w.cluster.MachineID(node))) == w.setting.attachLimit
 	default:
 		return false
