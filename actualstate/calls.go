@@ -29,7 +29,7 @@ type calls struct {
 type Outcomes struct {
 	// AttachFailed is true if the last call was an Attach that failed, since the machine last booted.
 	AttachFailed bool
-	// DetachFailed is true if the last call was a Detach that failed.
+	// DetachFailed is true if the last call was a Detach that failed, and was not merely throttled.
 	DetachFailed bool
 	// MachineUnknown is true if Detach says so, and either every Attach did too or it has for [UnknownFor].
 	MachineUnknown bool
@@ -101,7 +101,9 @@ func (c *Cache) EndDetach(p mooring.Placement, err error, now time.Time) {
 	if !a.calls.detachFailed || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, mooring.ErrMachineBusy) {
 		a.listing.restart(c.listings.begun)
 	}
-	a.calls.attachFailed, a.calls.detachFailed = false, err != nil
+	// One that was only throttled will get through in the end, so it needs no listing to stand in for it.
+	_, delayAsked := errors.AsType[*mooring.RetryAfterError](err)
+	a.calls.attachFailed, a.calls.detachFailed = false, err != nil && !delayAsked && !errors.Is(err, mooring.ErrNodeFull)
 	switch {
 	case !errors.Is(err, mooring.ErrMachineUnknown):
 		a.calls.unknownSince, a.calls.unknownLong = time.Time{}, false

@@ -173,6 +173,12 @@ func TestAStrayIsReportedOnceAndThenForgotten(t *testing.T) {
 	expect(t, len(l.list("i-n0").Strays("data")) == 0, "it to go with the listing")
 }
 
+func TestAThrottledDetachHasNotFailed(t *testing.T) {
+	for _, err := range []error{mooring.ErrNodeFull, &mooring.RetryAfterError{Delay: time.Second, Err: errFailed}} {
+		expect(t, !newListed().detach(err).Outcomes(here).DetachFailed, "no failure for "+err.Error())
+	}
+}
+
 func TestWhenAMachineCountsAsUnknown(t *testing.T) {
 	unknown := mooring.ErrMachineUnknown
 	claimed := func() *listed {

@@ -43,3 +43,9 @@ need_promtool() {
 	from_conda_forge prometheus-2.34.0 prometheus=2.34.0
 	PATH=$tools/prometheus-2.34.0/bin:$PATH
 }
+
+need_gremlins() {
+	local bin=$tools/gremlins-0.6.0/bin
+	[ -x "$bin/gremlins" ] || GOBIN=$bin go install github.com/go-gremlins/gremlins/cmd/gremlins@v0.6.0
+	PATH=$bin:$PATH
+}

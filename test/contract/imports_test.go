@@ -6,6 +6,7 @@ import (
 	"path"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 )
@@ -43,9 +44,9 @@ func TestTheCorePackagesImportOnlyWhatClientGoBrings(t *testing.T) {
 // The layers are the rows of a table in docs/architecture.md.
 func TestEachPackageImportsOnlyFromLowerLayers(t *testing.T) {
 	layers := map[string]int{}
-	for _, row := range regexp.MustCompile(`(?m)^\| (\d)\. [^|]*\|([^|]*)\|`).FindAllStringSubmatch(read(t, "docs/architecture.md"), -1) {
+	for _, row := range regexp.MustCompile(`(?m)^\| (\d+)\. [^|]*\|([^|]*)\|`).FindAllStringSubmatch(read(t, "docs/architecture.md"), -1) {
 		for _, name := range regexp.MustCompile("`([a-z]+)`").FindAllStringSubmatch(row[2], -1) {
-			layers[name[1]] = int(row[1][0] - '0')
+			layers[name[1]], _ = strconv.Atoi(row[1])
 		}
 	}
 	const plumbing, decision = 1, 5

@@ -42,8 +42,9 @@ type stack struct {
 	*lab.Lab
 	cloud *fake.Cloud
 	nodes int
-	// processes ends with the attacher.
+	// processes ends with the attacher, which has these flags.
 	processes []*lab.Process
+	flags     []string
 
 	mu sync.Mutex
 	// records says whether each VolumeAttachment is attached, and entries counts each Node's volumesAttached.
@@ -66,8 +67,12 @@ func (s *stack) each(n int, do func(i int) error) {
 
 // newStack has the disks 0 to disks-1 attached nowhere, and one more attached, to show that the system is at work.
 func newStack(b *testing.B, system string, disks int, latency time.Duration) *stack {
+	return newStackOn(b, system, max(1, disks/disksPerNode), disks, fake.CloudConfig{Latency: latency})
+}
+
+func newStackOn(b *testing.B, system string, nodes, disks int, cloud fake.CloudConfig, extraFlags ...string) *stack {
 	s := &stack{
-		Lab: lab.Start(b), cloud: fake.NewCloud(fake.CloudConfig{Latency: latency}), nodes: max(1, disks/disksPerNode),
+		Lab: lab.Start(b), cloud: fake.NewCloud(cloud), nodes: nodes,
 		records: map[string]bool{}, entries: map[string]int{},
 	}
 	s.each(s.nodes, func(i int) error {
@@ -79,7 +84,7 @@ func newStack(b *testing.B, system string, disks int, latency time.Duration) *st
 	})
 	s.observe(b.Context())
 
-	binary, flags, managerFlags := *mooringBinary, []string{"--mode=" + system}, []string(nil)
+	binary, flags, managerFlags := *mooringBinary, append(extraFlags, "--mode="+system), []string(nil)
 	if system == stockDefault || system == stockTuned {
 		binary, flags = *attacherBinary, nil
 	}
@@ -90,7 +95,8 @@ func newStack(b *testing.B, system string, disks int, latency time.Duration) *st
 	if system != standalone {
 		s.processes = append(s.processes, s.Manager([]string{lab.AttachDetach}, managerFlags...))
 	}
-	s.processes = append(s.processes, s.Spawn(binary, append(flags, s.Admin("attacher"), s.ServeCSI(s.cloud))...))
+	s.flags = append(flags, s.Admin("attacher"), s.ServeCSI(s.cloud))
+	s.processes = append(s.processes, s.Spawn(binary, s.flags...))
 	s.Must(s.addPod(disks, true))
 	s.awaitMountable(1)
 	s.awaitQuiet()
@@ -179,17 +185,19 @@ func (s *stack) verify(attached int) {
 
 type figures map[string]float64
 
-// burst makes n changes while the system is frozen, so that making them is not timed.
-// Writes and CPU are counted until it is quiet again, so Events are included.
-func (s *stack) burst(into figures, name string, n int, change func(int) error, mountable int) {
+// whileFrozen makes n changes while the system is stopped, so that making them is not timed. It returns the usage until then.
+func (s *stack) whileFrozen(n int, change func(int) error) (writes int, cpu time.Duration) {
 	for _, p := range s.processes {
 		p.Send(syscall.SIGSTOP)
+		defer p.Send(syscall.SIGCONT)
 	}
 	s.each(n, change)
-	writes, cpu := s.Writes(""), s.cpu()
-	for _, p := range s.processes {
-		p.Send(syscall.SIGCONT)
-	}
+	return s.Writes(""), s.cpu()
+}
+
+// burst counts writes and CPU until the system is quiet again, so Events are included.
+func (s *stack) burst(into figures, name string, n int, change func(int) error, mountable int) {
+	writes, cpu := s.whileFrozen(n, change)
 	into[name+"/s"] = float64(n) / s.awaitMountable(mountable).Seconds()
 	s.verify(mountable)
 	s.awaitQuiet()

@@ -61,12 +61,13 @@ func BenchmarkBurst(b *testing.B) {
 		s.attachAll(f, disks)
 		s.burst(f, "detach", disks, s.removePod, 1)
 		return f
-	}, standalone, stockTuned)
-	ours, theirs := all[standalone], all[stockTuned]
+	}, sidecar, standalone, stockTuned)
+	theirs := all[stockTuned]
 	for op, writes := range map[string]float64{"attach": 3.2, "detach": 2.3} {
-		lead(b, op+" rate", ours[op+"/s"], theirs[op+"/s"], 2.5)
-		lead(b, "CPU per "+op, theirs["cpu-ms/"+op], ours["cpu-ms/"+op], 2)
-		atMost(b, ours, "writes/"+op, writes)
+		lead(b, op+" rate", all[sidecar][op+"/s"], theirs[op+"/s"], 3)
+		lead(b, op+" rate, standalone", all[standalone][op+"/s"], theirs[op+"/s"], 2.5)
+		lead(b, "CPU per "+op+", standalone", theirs["cpu-ms/"+op], all[standalone]["cpu-ms/"+op], 2)
+		atMost(b, all[standalone], "writes/"+op, writes)
 	}
 }
 

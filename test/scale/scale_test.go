@@ -41,7 +41,7 @@ func compare(b *testing.B, small int, most float64, measure func(*testing.B, int
 const linear = 15
 
 func BenchmarkStartUp(b *testing.B) {
-	compare(b, limit/10, linear, func(b *testing.B, disks int) map[string]float64 {
+	compare(b, limit/10, 11, func(b *testing.B, disks int) map[string]float64 {
 		empty := heap()
 		c := newCluster(b, disks)
 		// The median leaves out the first start, which also pays for getting memory from the kernel.
@@ -131,12 +131,15 @@ func BenchmarkAFifthOfTheNodesLostAtOnce(b *testing.B) {
 		c, ctx, lost := newCluster(b, disks), b.Context(), disks/disksPerNode/5
 		_, counts, stop := c.start(reconciler.Informers{})
 		defer stop()
+		for n := range lost {
+			must(c.CoordinationV1().Leases(v1.NamespaceNodeLease).Update(ctx, objects.Lease(nodeName(n), time.Now(), time.Second), metav1.UpdateOptions{}))
+		}
+		time.Sleep(time.Second) // until those have run out
 		runtime.GC()
 		began := time.Now()
 		for n := range lost {
 			node := must(c.CoreV1().Nodes().Get(ctx, nodeName(n), metav1.GetOptions{}))
 			node.Status.Conditions[0].Status = v1.ConditionUnknown
-			must(c.CoordinationV1().Leases(v1.NamespaceNodeLease).Update(ctx, objects.Lease(node.Name, began.Add(-time.Minute), 40*time.Second), metav1.UpdateOptions{}))
 			must(c.CoreV1().Nodes().UpdateStatus(ctx, node, metav1.UpdateOptions{}))
 		}
 		for i := range lost * disksPerNode {
@@ -153,6 +156,24 @@ func BenchmarkAFifthOfTheNodesLostAtOnce(b *testing.B) {
 			}
 		}
 		return map[string]float64{"s": took.Seconds()}
+	})
+}
+
+// BenchmarkOneVolumeWantedEverywhere has a pod on each node ask for one single-node volume, one after another.
+func BenchmarkOneVolumeWantedEverywhere(b *testing.B) {
+	compare(b, limit/10, linear, func(b *testing.B, size int) map[string]float64 {
+		nodes := size / 100
+		c := newCluster(b, nodes*disksPerNode)
+		_, counts, stop := c.start(reconciler.Informers{})
+		defer stop()
+		runtime.GC()
+		began := time.Now()
+		for n := 1; n < nodes; n++ {
+			must(c.CoreV1().Pods(fake.Namespace).Create(b.Context(), objects.Pod(fmt.Sprint("rival-", n), nodeName(n), diskName(0)), metav1.CreateOptions{}))
+			runtime.Gosched()
+		}
+		await(func() bool { return counts.stats().Waits[reconciler.ReasonStillWanted].Count >= nodes-1 })
+		return map[string]float64{"ms": time.Since(began).Seconds() * 1000}
 	})
 }
 

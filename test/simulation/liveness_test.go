@@ -241,6 +241,11 @@ func (w *world) checkNothingLeaks() {
 				time.Sleep(stockWait)
 			}
 		}
+		// One that it has lost track of, it finds again only at its next start.
+		if len(w.recordNames()) > 0 {
+			w.restartStock(nil)
+			time.Sleep(2 * stockWait)
+		}
 	}
 	// A backend that can neither fence nor see machines needs an operator's word for one that lost its name.
 	for _, name := range w.recordNames() {

@@ -8,6 +8,6 @@ import (
 )
 
 // failoverFlags are Mooring's, wherever a machine is lost.
-var failoverFlags = []string{"--detach-fences", "--failover"}
+var failoverFlags = []string{"--detach-fences", "--failover", "--early-detection"}
 
 func TestMain(m *testing.M) { os.Exit(whole.Main(m)) }
