@@ -26,13 +26,19 @@ type Config struct {
 	// running, as on cloud disks. With it, a volume leaves an unreachable node at once.
 	// Set wrongly, as for Ceph RBD, plain iSCSI or NFS, it gives two writers.
 	DetachFences bool
+	// VolumeFences answers for each volume in place of DetachFences, for a driver that serves
+	// both kinds of storage. It must not block.
+	VolumeFences func(mooring.Volume) bool
+	// MachineChecker says whether a machine runs, which CSI has no call for. With it,
+	// volumes leave a machine that is off within seconds, and need no fence.
+	MachineChecker mooring.MachineChecker
 	// DefaultFSType is for a volume whose PV names none.
 	DefaultFSType string
 	// MaxEntries is the page size of ListVolumes. Zero leaves it to the driver.
 	MaxEntries int32
 }
 
-// Backend is a mooring.Backend, Lister and Translator over a CSI driver.
+// Backend is a mooring.Backend, Lister, MachineChecker and Translator over a CSI driver.
 type Backend struct {
 	driver       string
 	config       Config
@@ -81,15 +87,40 @@ func (b *Backend) Detach(ctx context.Context, a mooring.Attachment) error {
 		return errNoNodeID
 	}
 	_, err := b.controller.ControllerUnpublishVolume(labelled(ctx, a.Volume), &spec.ControllerUnpublishVolumeRequest{
-		VolumeId: a.Volume.Handle, NodeId: a.Machine.NodeID, Secrets: maps.Clone(a.Secrets),
+		VolumeId: a.Volume.Handle, NodeId: a.Machine.NodeID, Secrets: maps.Clone(a.Secrets), Reason: unpublishReason(a),
 	})
 	return wrap(err)
 }
 
+// unpublishReason claims out-of-service only for a machine that is known to be off, since a driver may then skip its own precautions.
+func unpublishReason(a mooring.Attachment) spec.ControllerUnpublishVolumeRequest_Reason {
+	switch {
+	case !a.Force:
+		return spec.ControllerUnpublishVolumeRequest_NODE_CLEANUP_SUCCEEDED
+	case a.Proof.MachineOff():
+		return spec.ControllerUnpublishVolumeRequest_NODE_OUT_OF_SERVICE
+	default:
+		return spec.ControllerUnpublishVolumeRequest_NODE_CLEANUP_TIMEOUT
+	}
+}
+
 var errNoNodeID = errors.New("csi: the node ID is empty, which would mean every node")
 
-// DetachFences returns Config.DetachFences.
-func (b *Backend) DetachFences(mooring.Volume) bool { return b.config.DetachFences }
+// DetachFences asks Config.VolumeFences, or else returns Config.DetachFences.
+func (b *Backend) DetachFences(v mooring.Volume) bool {
+	if b.config.VolumeFences != nil {
+		return b.config.VolumeFences(v)
+	}
+	return b.config.DetachFences
+}
+
+// MachineState asks Config.MachineChecker. Without one it returns [errors.ErrUnsupported].
+func (b *Backend) MachineState(ctx context.Context, m mooring.Machine) (mooring.MachineState, error) {
+	if b.config.MachineChecker == nil {
+		return "", errors.ErrUnsupported
+	}
+	return b.config.MachineChecker.MachineState(ctx, m)
+}
 
 func (b *Backend) capability(v mooring.Volume) (*spec.VolumeCapability, error) {
 	mode, err := accessmodes.ToCSIAccessMode(v.AccessModes, b.capabilities[spec.ControllerServiceCapability_RPC_SINGLE_NODE_MULTI_WRITER])

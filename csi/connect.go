@@ -51,6 +51,9 @@ func newBackend(ctx context.Context, driver string, c controller, config Config)
 	if config.MaxEntries < 0 {
 		return nil, errors.New("csi: Config.MaxEntries must not be negative")
 	}
+	if config.DetachFences && config.VolumeFences != nil {
+		return nil, errors.New("csi: set only one of Config.DetachFences and Config.VolumeFences")
+	}
 	b := &Backend{
 		driver: driver, config: config, controller: c, migrated: intree.Migrated(driver),
 		capabilities: map[spec.ControllerServiceCapability_RPC_Type]bool{},
@@ -64,8 +67,8 @@ func newBackend(ctx context.Context, driver string, c controller, config Config)
 			b.capabilities[capability.GetRpc().GetType()] = true
 		}
 	}
-	if config.DetachFences && !b.publishes() {
-		return nil, fmt.Errorf("csi: driver %s has no ControllerUnpublishVolume, so a detach cannot fence: unset DetachFences", driver)
+	if (config.DetachFences || config.VolumeFences != nil) && !b.publishes() {
+		return nil, fmt.Errorf("csi: driver %s has no ControllerUnpublishVolume, so a detach cannot fence: unset DetachFences and VolumeFences", driver)
 	}
 	return b, nil
 }

@@ -29,7 +29,7 @@ func (e callError) Unwrap() error { return e.cause }
 func (e callError) Code() int32 { return int32(e.code) }
 
 func (e callError) Is(target error) bool {
-	return meanings[e.code] == target
+	return target != nil && meanings[e.code] == target
 }
 
 var meanings = map[codes.Code]error{
