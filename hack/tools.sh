@@ -39,9 +39,19 @@ need_linter() {
 	PATH=$bin:$PATH
 }
 
+# Debian's package is only unpacked, since installing it would start a server. conda-forge's has no promtool.
 need_promtool() {
-	from_conda_forge prometheus-2.34.0 prometheus=2.34.0
-	PATH=$tools/prometheus-2.34.0/bin:$PATH
+	command -v promtool >/dev/null && return
+	local prefix=$tools/promtool
+	PATH=$prefix/usr/bin:$PATH
+	[ -x "$prefix/usr/bin/promtool" ] && return
+	mkdir -p "$prefix"
+	(
+		cd "$prefix" || exit
+		apt-get download -qq prometheus || { apt-get update -qq && apt-get download -qq prometheus; }
+		dpkg-deb --fsys-tarfile prometheus_*.deb | tar -x ./usr/bin/promtool
+		rm prometheus_*.deb
+	)
 }
 
 need_gremlins() {
