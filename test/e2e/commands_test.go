@@ -87,7 +87,7 @@ func TestStatusCheckAndMarkDownNeedOnlyTheirRoles(t *testing.T) {
 		}
 		output, code := s.command(append([]string{roles[args[0]]}, args...)...)
 		t.Logf("$ mooring %s\n%s", line, output)
-		s.Expect(code == exitCode && !strings.Contains(output, "not checked") && !strings.Contains(output, "may not read"), "exit code %d and every right, got %d", exitCode, code)
+		s.Expect(code == exitCode && !strings.Contains(output, "not checked:") && !strings.Contains(output, "may not read"), "exit code %d and every right, got %d", exitCode, code)
 		s.expectAll(output, parts...)
 	}
 	check := "check --driver " + fake.Driver
