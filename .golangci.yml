@@ -21,6 +21,11 @@ linters:
   settings:
     misspell:
       locale: ""
+  exclusions:
+    rules:
+      # Clusters still have in-tree volumes, which CSI migration hands to drivers.
+      - linters: [staticcheck]
+        text: "SA1019: .*(AWSElasticBlockStore|GCEPersistentDisk|AzureDisk|Cinder|VsphereVolume|PortworxVolume) is deprecated"
 formatters:
   enable:
     - gofmt

@@ -20,8 +20,8 @@ const (
 	OverrideDetached = "detached"
 )
 
-// AnnotationDetachFences, with the value "true" or "false" on a StorageClass or else on the CSIDriver,
-// answers [Backend.DetachFences] for the volumes that it describes. Any other value counts as false.
+// AnnotationDetachFences answers [Backend.DetachFences] for the volumes of a StorageClass, or else
+// of the CSIDriver, that has it. Any value but "true" counts as false.
 const AnnotationDetachFences = "k8s-mooring.github.io/detach-fences"
 
 // LeaderLease names the Lease by which external-attacher elects its leader. A program that

@@ -82,6 +82,13 @@ func (c *Cache) EndAttach(p mooring.Placement, err error, now time.Time) {
 	a.listing.attached(err == nil && a.Main.Mountable(), err, now)
 }
 
+// Postponed says that the last call was only refused for lack of a place on its machine, and so has not failed.
+func (c *Cache) Postponed(p mooring.Placement) {
+	if a := c.attachments[p]; a != nil {
+		a.calls.attachFailed, a.calls.detachFailed = false, false
+	}
+}
+
 // BeginDetach says that a Detach is about to be sent. Repeating one that failed outdates no listing.
 func (c *Cache) BeginDetach(p mooring.Placement) {
 	c.touch(p.Handle)

@@ -12,6 +12,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -118,14 +119,18 @@ func New(client kubernetes.Interface, config Config) (*Drainer, error) {
 	return &Drainer{client: client, config: config, machines: machine.NewReader(client, config.Clock), memories: map[types.UID]*memory{}}, nil
 }
 
-// forgetAfter is how long the memory of a drain outlives its last step.
-const forgetAfter = time.Hour
+// The memory of a drain outlives its last step by forgetAfter, or by doneFor if that step found it done.
+const (
+	forgetAfter = time.Hour
+	doneFor     = time.Minute
+)
 
 // memory is what one node's drain carries from step to step.
 type memory struct {
 	// turn is held for a whole step. It is a channel so that a wait for it can be cancelled.
 	turn chan struct{}
 	used time.Time
+	done atomic.Bool
 	// pods is nil until the first look after the cordon.
 	pods map[types.UID]*podMemory
 	// chased has the controllers that have had a newcomer evicted.
@@ -152,12 +157,14 @@ type podMemory struct {
 	holds *holdings
 }
 
-func (d *Drainer) memoryOf(uid types.UID) *memory {
+// memoryOf starts afresh where this is a new drain of the node, which deals with the pods that it finds.
+func (d *Drainer) memoryOf(uid types.UID, isRun bool) *memory {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	now := d.config.Clock.Now()
-	if d.memories[uid] == nil {
-		maps.DeleteFunc(d.memories, func(_ types.UID, m *memory) bool { return now.Sub(m.used) > forgetAfter })
+	isOver := func(_ types.UID, m *memory) bool { return now.Sub(m.used) > forgetAfter }
+	if m := d.memories[uid]; m == nil || isOver(uid, m) || m.done.Load() && (isRun || now.Sub(m.used) > doneFor) {
+		maps.DeleteFunc(d.memories, isOver)
 		d.memories[uid] = &memory{turn: make(chan struct{}, 1), expected: map[string]bool{}, chased: map[types.UID]bool{}}
 	}
 	d.memories[uid].used = now

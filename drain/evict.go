@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
+	"github.com/k8s-mooring/mooring/internal/alarm"
 	"github.com/k8s-mooring/mooring/internal/apierr"
 	"github.com/k8s-mooring/mooring/internal/pods"
 )
@@ -53,9 +54,7 @@ func (s *step) sort(present []v1.Pod) (staying []resident, batches [][]resident)
 			r.podMemory = &podMemory{newcomer: s.pods != nil, unchased: s.pods != nil && s.wouldComeBack(r.Pod)}
 		}
 		remembered[r.UID], r.awaited = r.podMemory, false
-		if isLeaving(r) && (r.deadline.IsZero() || r.DeletionTimestamp.Time.Before(r.deadline)) {
-			r.deadline = r.DeletionTimestamp.Time
-		}
+		r.deadline = alarm.Sooner(r.deadline, pods.Deadline(r.Pod, s.config.Clock.Now()))
 		var rule Rule
 		if match := slices.IndexFunc(s.config.Rules, func(rule Rule) bool { return rule.Match(r.Pod) }); match >= 0 {
 			rule = s.config.Rules[match]

@@ -53,6 +53,31 @@ func TestAPodThatComesBackDespiteTheCordonIsNamedAndNotChased(t *testing.T) {
 	}
 }
 
+func TestASecondDrainDealsWithThePodsThatItFinds(t *testing.T) {
+	running(t, func(h *H) {
+		drainer, err := drain.New(h.Connect(), drain.Config{Force: true, Logger: harness.Silent()})
+		h.Must(err)
+		for range 2 {
+			addPod(h, "agent", func(pod *v1.Pod) { pod.Spec.Tolerations = []v1.Toleration{{Operator: v1.TolerationOpExists}} })
+			_, err := drainer.Run(h.Ctx(), drain.Node{Name: "n0"}, drain.Hooks{})
+			h.Expect(err == nil && h.Pod("agent") == nil, "it to be evicted, got %v", err)
+		}
+	})
+}
+
+type slowClock struct{ clock.RealClock }
+
+func (slowClock) Now() time.Time { return time.Now().Add(-time.Hour) }
+
+func (c slowClock) Since(t time.Time) time.Duration { return c.Now().Sub(t) }
+
+func TestAClockThatIsBehindTheAPIServersDoesNotHoldUpALostNodesDrain(t *testing.T) {
+	running(t, func(h *H) {
+		h.Lose("n0")
+		h.Drain("n0", drain.Config{Force: true, Clock: slowClock{}}).Succeeds(drain.DrainedUnreachable)
+	})
+}
+
 func TestAnEvictionOutlastsSlowWebhooks(t *testing.T) {
 	running(t, func(h *H) {
 		h.DrainWith(admitsSlowly{h.Connect()}, "n0", force, nil).Succeeds(drain.Drained)

@@ -68,7 +68,7 @@ func (d *Drainer) step(ctx context.Context, node Node, from sources) (Result, er
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	s := &step{
-		Drainer: d, memory: d.memoryOf(node.UID), ctx: ctx, sources: from,
+		Drainer: d, memory: d.memoryOf(node.UID, from.watched != nil), ctx: ctx, sources: from,
 		result: Result{Outcome: Blocked, Node: node, RetryAfter: pollInterval},
 	}
 	var err error
@@ -86,7 +86,7 @@ func (d *Drainer) step(ctx context.Context, node Node, from sources) (Result, er
 		s.result.Outcome, s.result.RetryAfter = Blocked, errorRetry
 		return s.result, fmt.Errorf("drain node %s: %w", node.Name, err)
 	}
-	if s.result.Done() {
+	if s.done.Store(s.result.Done()); s.result.Done() {
 		s.result.RetryAfter = 0
 	}
 	return s.result, nil

@@ -28,7 +28,7 @@ const (
 	DefaultDetectionSlack  = examine.DefaultSlack
 )
 
-// NoDriftCheck, as the DriftInterval, keeps the backend from ever being listed.
+// NoDriftCheck is a DriftInterval that keeps the backend from ever being listed.
 const NoDriftCheck time.Duration = -1
 
 // Config configures a [Controller]. Only Driver is required.

@@ -33,8 +33,10 @@ type (
 	Policy = plan.Policy
 	// Step is the decision for one volume on one node: an Action with its arguments, or a Wait.
 	Step = plan.Step
-	// Action is the next thing to do for one volume on one node. docs/embedding.md says what each one takes.
+	// Action is the next thing to do for one volume on one node.
 	Action = plan.Action
+	// Waiver is why a Detach removes its record with no call to the backend. The zero value is none.
+	Waiver = plan.Waiver
 	// Wait says why a volume is not where it should be, and what a person can do about it.
 	Wait = plan.Wait
 	// Reason is why a volume waits. docs/stuck-volumes.md explains each.
@@ -51,13 +53,24 @@ const (
 	Standalone = plan.Standalone
 )
 
-// The actions.
 const (
-	None    = plan.None
-	Attach  = plan.Attach
-	Detach  = plan.Detach
-	Record  = plan.Record
+	// None means that the placement is as it should be, or waits.
+	None = plan.None
+	// Attach stores Step.VolumeAttachment if there is no claimed one, decides again once the
+	// cache has seen that, calls the backend, and then stores it with the status attached.
+	Attach = plan.Attach
+	// Detach deletes the VolumeAttachment, withdraws the volume from the Node, decides
+	// again on a live read of that, calls the backend, and removes the finalizer, after
+	// [actualstate.Cache.Release]. With Force, it first reads the node's pods, the Node and
+	// its Lease from the API server, and calls [actualstate.Cache.AddDeadMount].
+	Detach = plan.Detach
+	// Record stores Step.VolumeAttachment, and then sets its status to Step.Attached.
+	// It also removes the placement's bridges, and copies the status to its aliases.
+	Record = plan.Record
+	// Replace removes a VolumeAttachment that is being deleted although it is wanted,
+	// with no backend call, after storing a bridge from which it is recorded anew.
 	Replace = plan.Replace
+	// Discard deletes Step.Request, which nothing was ever attached for.
 	Discard = plan.Discard
 )
 

@@ -185,6 +185,21 @@ func TestAnUnusedPVHasNoSayInTheAccessMode(t *testing.T) {
 	})
 }
 
+func TestAWaiterIsWokenWhenTheStricterPVsRecordGoes(t *testing.T) {
+	running(t, fake.Config{}, func(h *H) {
+		shared := harness.Spec("data")
+		shared.AccessModes = []v1.PersistentVolumeAccessMode{v1.ReadWriteMany}
+		h.AddPersistentVolume("twin", shared)
+		h.SetUnmountsStuck("n0", true)
+		h.ForceDeletePod("old")
+		h.Must(h.CoreV1().PersistentVolumes().Delete(h.Ctx(), "data", metav1.DeleteOptions{}))
+		h.AddPod("new", "n1", "twin")
+		time.Sleep(time.Minute)
+		h.SetUnmountsStuck("n0", false)
+		h.Expect(h.AwaitRuns("new", "n1") < 2*time.Second, "no delay")
+	})
+}
+
 func TestANodeWithADeadMountIsTaintedUntilThatIsForgotten(t *testing.T) {
 	tainted := func(h *H) bool { return strings.Contains(h.Node("n0").Spec.String(), record.TaintDeadMount) }
 	for name, unmounts := range map[string]bool{"the kubelet unmounts": true, "it never does": false} {

@@ -3,8 +3,10 @@ package reconciler_test
 import (
 	"context"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"k8s.io/client-go/kubernetes"
 	clientsetfake "k8s.io/client-go/kubernetes/fake"
@@ -33,6 +35,22 @@ func TestStartSaysWhyItCannotFollowAWarmupThatHasEnded(t *testing.T) {
 		synctest.Wait()
 		err := controller.Start(h.Ctx())
 		h.Expect(err != nil && strings.Contains(err.Error(), "Warmup"), "an error that names Warmup, got %v", err)
+	})
+}
+
+func TestStartOutlastsAListThatIsUnderWay(t *testing.T) {
+	bubble(t, func(h *H) {
+		var listing atomic.Int64
+		h.Link.Intercept = func(_ fake.Request, serve func() error) error {
+			listing.Add(1)
+			defer listing.Add(-1)
+			time.Sleep(time.Minute)
+			return serve()
+		}
+		stop := h.Start(defaults)
+		synctest.Wait()
+		stop()
+		h.Expect(listing.Load() == 0, "no request to be left, got %d", listing.Load())
 	})
 }
 

@@ -92,6 +92,48 @@ func TestEachFreedSlotWakesOneWaiter(t *testing.T) {
 	})
 }
 
+func TestATurnThatIsNotTakenPassesOn(t *testing.T) {
+	bubble(t, func(h *H) {
+		full := h.Cloud().Inject(fake.Fault{Op: fake.OpAttach, Err: mooring.ErrNodeFull})
+		h.Start(defaults)
+		pods := addPods(h, "v", "n0", 10)
+		time.Sleep(time.Minute)
+		full()
+		for _, broken := range []string{"v1", "v3", "v5", "v7"} {
+			h.Cloud().Inject(fake.Fault{Op: fake.OpAttach, Handle: broken})
+			pods = slices.DeleteFunc(pods, func(pod string) bool { return pod == broken })
+		}
+		awaitAll(h, pods)
+	})
+}
+
+func TestAnAttachThatOnlyWaitsForAPlaceIsStillMadeAfterAReboot(t *testing.T) {
+	harness.Bubble(t, slow(fake.Habits{CallsPerMachine: 1}), func(h *H) {
+		stop := h.Start(defaults)
+		awaitAll(h, addPods(h, "v", "n0", 4))
+		stop()
+		h.Start(defaults)
+		h.Destroy("n0")
+		h.Reboot("n0")
+		time.Sleep(5 * callTime)
+		h.Expect(len(h.Cloud().Disks("i-n0")) == 4, "every disk to be back, got %v", h.Cloud().Disks("i-n0"))
+	})
+}
+
+func TestARescueThatHasFailedOnceStillGoesAheadOfRetries(t *testing.T) {
+	bubble(t, func(h *H) {
+		h.Start(reconciler.Config{MaxCalls: 4, CallTimeout: time.Minute, RetryMax: time.Second})
+		h.Running()
+		h.Cloud().Inject(fake.Fault{Machine: "i-n2", Kind: fake.Hang})
+		addPods(h, "hangs", "n2", 4)
+		time.Sleep(2 * time.Minute)
+		h.Lose("n0")
+		h.Cloud().Inject(fake.Fault{Op: fake.OpDetach, Times: 1})
+		h.Replace()
+		h.Expect(h.AwaitRuns("new", "n1") < 2*time.Second, "only its own backoff")
+	})
+}
+
 func TestALateRenewalEndsNoBackoff(t *testing.T) {
 	bubble(t, func(h *H) {
 		h.Cloud().Inject(fake.Fault{Op: fake.OpAttach})

@@ -107,7 +107,7 @@ func (st story) tell(out io.Writer) error {
 	var timeline strings.Builder
 	timeline.WriteString(st.title + "\n")
 	for _, l := range s.lines {
-		timeline.WriteString(fmt.Sprintf("%8.3f s  %s\n", l.at.Sub(s.lines[0].at).Seconds(), l.text))
+		fmt.Fprintf(&timeline, "%8.3f s  %s\n", l.at.Sub(s.lines[0].at).Seconds(), l.text)
 	}
 	_, err = fmt.Fprintf(out, "%sViolations seen by the cloud: %d\n\n", timeline.String(), len(s.Cloud().Violations()))
 	return errors.Join(err, s.err, s.Close())

@@ -19,7 +19,8 @@ import (
 )
 
 // loop reads the whole cluster before each write, so each decision rests on live reads. That is what makes
-// it short and safe, and also slow. It assumes one leader, nobody else who touches its VolumeAttachments, and no secrets.
+// it short and safe, and also slow. It assumes one leader, nobody else who touches its VolumeAttachments, no secrets,
+// and node IDs that never change.
 type loop struct {
 	client  kubernetes.Interface
 	backend mooring.Backend
@@ -63,7 +64,8 @@ func (l *loop) observe(ctx context.Context) (handles []string, _ error) {
 	nodes, err5 := core.Nodes().List(ctx, all)
 	csiNodes, err6 := storage.CSINodes().List(ctx, all)
 	leases, err7 := l.client.CoordinationV1().Leases(v1.NamespaceNodeLease).List(ctx, all)
-	if err := errors.Join(err1, err2, err3, err4, err5, err6, err7); err != nil {
+	classes, err8 := storage.StorageClasses().List(ctx, all) // a volume whose class is missing is never fenced
+	if err := errors.Join(err1, err2, err3, err4, err5, err6, err7, err8); err != nil {
 		return nil, err // to a cache that lacks anything, a running pod may look absent
 	}
 	gone, sets := l.forget, []func(){}
@@ -79,6 +81,9 @@ func (l *loop) observe(ctx context.Context) (handles []string, _ error) {
 				l.desired.DeletePersistentVolume(o.Name)
 				l.actual.DeletePersistentVolume(o.Name)
 			})
+	}
+	for _, o := range classes.Items {
+		see(&o, func() { l.desired.SetStorageClass(&o) }, func(types.NamespacedName) { l.desired.DeleteStorageClass(o.Name) })
 	}
 	for _, o := range claims.Items {
 		see(&o, func() { l.desired.SetClaim(&o) }, func(key types.NamespacedName) { l.desired.DeleteClaim(key) })
@@ -151,7 +156,9 @@ func (l *loop) carryOut(ctx context.Context, step reconciler.Step) (err error) {
 		status.AttachmentMetadata, err = l.backend.Attach(ctx, step.Attachment)
 		status.Attached = true
 	case reconciler.Detach:
-		err = l.backend.Detach(ctx, step.Attachment)
+		if step.Waiver == "" {
+			err = l.backend.Detach(ctx, step.Attachment)
+		}
 		l.actual.Release(step.Placement)
 		va.Finalizers = nil
 	case reconciler.Replace: // it is wanted again in the middle of its detach; the Controller would bridge this gap with a second record

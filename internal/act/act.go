@@ -145,7 +145,9 @@ func (w *worker) call(do func(context.Context, mooring.Attachment) error) (made 
 				err = schedule.CallError{Err: redact(err, secrets)}
 			}
 		}
-		again = w.job.Release(made, err)
+		if again = w.job.Release(made, err); again {
+			w.Model.Read(func(s *cluster.State) { s.Actual.Postponed(w.job.Placement) })
+		}
 	}
 	if w.renewBudget(); made && errors.Is(err, context.DeadlineExceeded) {
 		w.TimedOut()

@@ -66,9 +66,14 @@ type Feed struct {
 
 // New returns a Feed of the objects that match a field selector, which may be empty.
 func New[T Object, L runtime.Object](client func() Client[L], fieldSelector string, sink Sink[T]) Feed {
-	s := &store[T]{sink: sink, synced: make(chan struct{}), known: map[types.NamespacedName]version{}}
+	s := &store[T]{sink: sink, synced: make(chan struct{}), listing: make(chan struct{}, 1), known: map[types.NamespacedName]version{}}
 	source := &cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
+			s.listing <- struct{}{}
+			defer func() { <-s.listing }()
+			if ctx.Err() != nil {
+				return nil, ctx.Err()
+			}
 			s.beginList()
 			reached, err := pages(ctx, client(), fieldSelector, s.takePage)
 			return &metav1.List{ResourceVersion: reached}, err
@@ -135,6 +140,8 @@ func (s *store[T]) run(ctx context.Context, source *cache.ListWatch) error {
 		began := time.Now()
 		err := reflector.ListAndWatchWithContext(ctx)
 		if ctx.Err() != nil {
+			s.listing <- struct{}{}
+			<-s.listing
 			return nil
 		}
 		if !s.hasWatched && (apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err)) {

@@ -14,6 +14,8 @@ type store[T Object] struct {
 	synced                chan struct{}
 	hasSynced, hasWatched bool
 
+	// listing is held during a list, which a reflector does not wait for when its context ends.
+	listing chan struct{}
 	// lists counts the lists that have begun. changed has what the one under way has found so far.
 	lists   uint32
 	changed []T

@@ -99,6 +99,7 @@ func (t *Tracker) Forget(name string) bool {
 	}
 	delete(t.nodes, name)
 	t.alarms.Put(name, time.Time{})
+	t.changed = append(t.changed, name) // so that others forget it too
 	return true
 }
 

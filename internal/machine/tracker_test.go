@@ -239,7 +239,8 @@ func TestANamesakeSaysNothingOfTheEarlierMachine(t *testing.T) {
 func TestOnlyANameWithNoNodeAndNoIDIsForgotten(t *testing.T) {
 	c := four()
 	kept := !c.Forget("n0") && !c.deleted(true).Forget("n0")
-	if c.SetNodeID("n0", "", "", c.now); !kept || !c.Forget("n0") || len(slices.Collect(c.Names())) != 3 {
+	c.SetNodeID("n0", "", "", c.now)
+	if c.TakeChanged(); !kept || !c.Forget("n0") || !slices.Contains(c.TakeChanged(), "n0") || len(slices.Collect(c.Names())) != 3 {
 		t.Errorf("kept %t, and knows %v", kept, slices.Collect(c.Names()))
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/actualstate"
 	"github.com/k8s-mooring/mooring/desiredstate"
+	"github.com/k8s-mooring/mooring/internal/alarm"
 	"github.com/k8s-mooring/mooring/internal/machine"
 )
 
@@ -127,6 +128,12 @@ func (s *subject) step(choice Choice, c contest) Step {
 		Placement: s.Placement, Action: choice.Action, Wait: s.wait(choice.Reason, c), Recheck: s.recheck,
 		Background: choice.Background, Waiver: choice.Waiver, Advertise: Advertise(s.Core, s.entry()),
 		State: s.Machine, MultiNode: s.multiNode, Fencing: s.fencing,
+	}
+	if choice.Reason == ReasonHeldElsewhere {
+		// When the holder goes, the volume may turn multi-node, whose nodes are not decided together.
+		if _, mixed := s.sharing(s.Handle); mixed {
+			step.Recheck = alarm.Sooner(step.Recheck, s.Now.Add(lookAgain))
+		}
 	}
 	stuck := choice.Reason == ReasonCannotFence || choice.Reason == ReasonNodeVanished || choice.Reason == ReasonOutageBrake
 	step.AwaitsListing = !s.multiNode && (stuck || s.DetachFailed || s.AttachFailed && s.mountable() && !s.Absent)

@@ -41,24 +41,13 @@ type Policy struct {
 // Action is the next thing to do for one volume on one node.
 type Action string
 
+// The actions. reconciler/decide.go documents the steps of each.
 const (
-	// None means that the placement is as it should be, or waits.
-	None Action = ""
-	// Attach stores [Step.VolumeAttachment] if there is no claimed one, decides again once the
-	// cache has seen that, calls the backend, and then stores it with the status attached.
-	Attach Action = "Attach"
-	// Detach deletes the VolumeAttachment, withdraws the volume from the Node, decides
-	// again on a live read of that, calls the backend, and removes the finalizer, after
-	// [actualstate.Cache.Release]. With Force, it first reads the node's pods, the Node and
-	// its Lease from the API server, and calls [actualstate.Cache.AddDeadMount].
-	Detach Action = "Detach"
-	// Record stores [Step.VolumeAttachment], and then sets its status to [Step.Attached].
-	// It also removes the placement's bridges, and copies the status to its aliases.
-	Record Action = "Record"
-	// Replace removes a VolumeAttachment that is being deleted although it is wanted,
-	// with no backend call, after storing a bridge from which it is recorded anew.
+	None    Action = ""
+	Attach  Action = "Attach"
+	Detach  Action = "Detach"
+	Record  Action = "Record"
 	Replace Action = "Replace"
-	// Discard deletes [Step.Request], which nothing was ever attached for.
 	Discard Action = "Discard"
 )
 

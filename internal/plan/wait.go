@@ -54,7 +54,7 @@ const (
 
 var remedies = map[Reason]string{
 	ReasonMounted:         "Wait for the kubelet to unmount it. If it never does, read the logs of the kubelet and the node plugin.",
-	ReasonCannotFence:     "Power the machine off. Then taint the Node node.kubernetes.io/out-of-service, or " + sayOff + ".",
+	ReasonCannotFence:     "Power the machine off. Then run mooring mark-down, taint the Node node.kubernetes.io/out-of-service, or " + sayOff + ".",
 	ReasonNodeVanished:    "Wait, or power the machine off and " + sayOff + ".",
 	ReasonNodeIDChanged:   "Delete the node's pods that use the volume. Or, if the old ID is another machine's, power that off and " + sayOff + ".",
 	ReasonOutageBrake:     "Repair the control plane or the network. If this machine is off, taint the Node node.kubernetes.io/out-of-service.",
@@ -118,7 +118,8 @@ func StoredWait(annotation string) Wait {
 
 // wait puts a reason into words. The Controller has its own words for the reasons that follow a failure.
 func (s *subject) wait(reason Reason, c contest) Wait {
-	node, message := s.Node, ""
+	var message string
+	node := s.Node
 	switch reason {
 	case ReasonMounted:
 		message = "node " + node + " is " + string(s.Machine) + " and has not reported the volume unmounted"
@@ -157,8 +158,10 @@ func (s *subject) wait(reason Reason, c contest) Wait {
 	case ReasonUnknownVolume:
 		r := cmp.Or(s.unidentified, s.request, s.main)
 		node, message = r.Node, "VolumeAttachment "+r.Name+" names PersistentVolume "+r.PersistentVolume+", which does not exist or is another volume now"
-	default:
+	case "":
 		return Wait{}
+	default:
+		message = "on node " + node
 	}
 	return WaitFor(reason, node, message)
 }

@@ -47,11 +47,13 @@ func (q *queue) pop() (t *ticket) {
 }
 
 func (s *Scheduler) laneFor(e *entry, now time.Time) laneID {
-	switch {
-	case e.failed == e.Action && !e.stale:
-		return retryLane
-	case s.memory.isRescue(e.Task, now):
+	// One that keeps failing may hang, and would then use up the reserve.
+	const rescueTries = 3
+	switch retries := e.failed == e.Action && !e.stale; {
+	case s.memory.isRescue(e.Task, now) && (!retries || e.failures < rescueTries):
 		return rescueLane
+	case retries:
+		return retryLane
 	default:
 		return firstLane
 	}

@@ -83,15 +83,16 @@ func (s *Scheduler) settle(j *Job, err error, now time.Time) {
 	s.slots.allowed = min(2*s.slots.allowed, s.limits.MaxCalls)
 	if err == nil {
 		s.memory.note(j.Task, now, s.limits)
-		if e.failed == j.Action {
+		retried := e.failed == j.Action
+		if retried {
 			if errors.Is(e.failure, mooring.ErrNodeFull) { // the machine takes volumes again, so the shared backoff starts over
-				m.full.rounds, m.full.retryAt = 0, time.Time{}
+				m.full.rounds, m.full.retryAt = 0, now.Add(s.limits.RetryInitial)
 			}
 			m.full.leave(e)
 			e.retry = retry{}
 		}
 		// Room for one more is likely after a detach, and possible after an attach that had been refused.
-		if j.Action == plan.Detach || j.Action == plan.Attach && j.lane == retryLane {
+		if j.Action == plan.Detach || j.Action == plan.Attach && retried {
 			s.slotFreed(m)
 		}
 		return

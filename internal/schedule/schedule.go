@@ -141,7 +141,7 @@ func (s *Scheduler) Want(t Task) Status {
 	e, now := s.entry(t.Placement), s.clock.Now()
 	before := e.Action
 	if e.Task = t; e.target != t.Target {
-		e.target = t.Target
+		e.target, e.failures = t.Target, 0
 		e.forgive()
 	}
 	if at := alarm.Later(t.NotBefore, s.retryAt(e)); at.After(now) {

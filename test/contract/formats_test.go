@@ -33,7 +33,7 @@ var create = flag.Bool("create", false, "write the current golden file, if there
 
 // stored has one of each thing that Mooring leaves on cluster objects.
 type stored struct {
-	// Waiting has every field of the record, and a wait. Bridge stood in for it once.
+	// Waiting has a record and a wait. Bridge stood in for it once.
 	Waiting, Bridge *storagev1.VolumeAttachment
 	// Node is marked down, and has a dead mount and the failover taint.
 	Node *v1.Node
@@ -99,6 +99,19 @@ func TestEachFormatIsReadWhole(t *testing.T) {
 	expectRead(t, "format-1.json", want)
 	want.BootID, want.SystemUUID = "b0070000-0000-4000-8000-000000000006", "5157e300-0000-4000-8000-000000000003"
 	expectRead(t, "format-2.json", want)
+}
+
+// No one history stores all of these at once.
+func TestTheRarerItemsOfFormat2KeepTheirSpelling(t *testing.T) {
+	saved := record.Saved{Handle: "data", NodeID: "new", FormerNodeID: "old", HeldBack: true, StandsFor: "7", ByClass: true}
+	got := []string{
+		saved.Annotations()[record.KeyRecord], record.KeyVerdict(fake.Driver), record.TaintDeadMount,
+		record.Format(record.Verdict{Version: record.NoteVersion, State: string(mooring.Down), Renewal: time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)}),
+	}
+	want := strings.Fields(read(t, "test/contract/testdata/format-2-rare.txt"))
+	if parsed, intact := record.ParseSaved(want[0]); !slices.Equal(got, want) || !intact || parsed != saved {
+		t.Errorf("got\n%s", strings.Join(got, "\n"))
+	}
 }
 
 func expectRead(t *testing.T, file string, want actualstate.Saved) {

@@ -211,9 +211,9 @@ func TestTakingOverFromExternalAttacher(t *testing.T) {
 	s.Await("the running pod's record is completed", func() bool { return s.Record("data", "n0").Annotations[record.KeyRecord] != "" })
 	s.settles(time.Second)
 	s.expectCalls(0, 1)
-	record := s.Record("data", "n0")
-	s.Expect(record.UID == uid && record.Annotations[record.KeyNodeID] == "i-n0" && slices.Equal(record.Finalizers, []string{"external-attacher/disk-fake-example"}),
-		"a record that external-attacher can take back, got %+v", record.ObjectMeta)
+	va := s.Record("data", "n0")
+	s.Expect(va.UID == uid && va.Annotations[record.KeyNodeID] == "i-n0" && slices.Equal(va.Finalizers, []string{"external-attacher/disk-fake-example"}),
+		"a record that external-attacher can take back, got %+v", va.ObjectMeta)
 	s.Expect(len(s.PV("data").Finalizers) == 1, "the finalizer of a PV in use to stay")
 
 	s.AwaitRuns(s.MovePod("old", "n1"), "n1")
