@@ -86,7 +86,10 @@ func (w *world) unsettled() string {
 		}
 		for _, node := range w.nodes {
 			wanted := slices.ContainsFunc(pods, func(pod *v1.Pod) bool { return wants(pod, handle, node) })
+			named := slices.ContainsFunc(pods, func(pod *v1.Pod) bool { return pod.Spec.NodeName == node && slices.Contains(claimsOf(pod), handle) })
 			switch there := slices.Contains(has, node); {
+			case !live[node] && !named && w.isUnclaimed(handle, node):
+				return fmt.Sprintf("L1: a request for %s on lost node %s outlives its pods", handle, node)
 			case waits[node].Reason != "":
 			// After a reboot, a refused Attach leaves the attachment as it was, although a full machine has lost it.
 			case w.setting.attachLimit > 0 && w.stands(handle, node):
@@ -98,6 +101,14 @@ func (w *world) unsettled() string {
 		}
 	}
 	return ""
+}
+
+func (w *world) isUnclaimed(handle, node string) (unclaimed bool) {
+	w.checker.locked(func() {
+		va := w.checker.records[recordName(handle, node)]
+		unclaimed = va != nil && len(va.Finalizers) == 0 && !va.Status.Attached
+	})
+	return unclaimed
 }
 
 func (w *world) stands(handle, node string) (stands bool) {
