@@ -29,8 +29,8 @@ type Config struct {
 	// VolumeFences answers for each volume in place of DetachFences, for a driver that serves
 	// both kinds of storage. It must not block.
 	VolumeFences func(mooring.Volume) bool
-	// MachineChecker says whether a machine runs, which CSI has no call for. With it,
-	// volumes leave a machine that is off within seconds, and need no fence.
+	// MachineChecker says whether a machine runs, which CSI has no call for. With it, a machine that
+	// is off is Down within seconds. Its volumes then need no fence, and leave once failover or Kubernetes deletes their pods.
 	MachineChecker mooring.MachineChecker
 	// DefaultFSType is for a volume whose PV names none.
 	DefaultFSType string

@@ -89,7 +89,12 @@ type Wait struct {
 }
 
 // String returns the wait as one line.
-func (w Wait) String() string { return fmt.Sprintf("%s: %s. %s", w.Reason, w.Message, w.Remedy) }
+func (w Wait) String() string {
+	if w.Reason == "" {
+		return ""
+	}
+	return fmt.Sprintf("%s: %s. %s", w.Reason, w.Message, w.Remedy)
+}
 
 // The message leaves room for the remedy in an Event.
 const messageLimit = 700

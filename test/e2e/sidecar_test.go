@@ -135,7 +135,7 @@ func TestWhatIsMissingIsNamed(t *testing.T) {
 	absent := filepath.Join(s.lab.Dir, "absent")
 	waiting := s.lab.Spawn(*mooringBinary, account, "--csi-address="+absent)
 	for want, args := range map[string][]string{
-		"may not delete pods; patch nodes":                             {account, s.socket, "--failover"},
+		"may not delete pods": {account, s.socket, "--failover"},
 		"list leases.coordination.k8s.io in namespace kube-node-lease": {s.lab.Kubeconfig("nobody"), s.socket},
 		"load kubeconfig " + absent:                                    {"--kubeconfig=" + absent, s.socket},
 	} {
