@@ -14,11 +14,11 @@ import (
 
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/actualstate"
-	"github.com/k8s-mooring/mooring/fake"
 	"github.com/k8s-mooring/mooring/internal/record"
-	"github.com/k8s-mooring/mooring/test/harness"
 	"github.com/k8s-mooring/mooring/test/objects"
 )
+
+const driver = "disk.example.com"
 
 var (
 	here  = mooring.Placement{Handle: "data", Node: "n0"}
@@ -27,8 +27,8 @@ var (
 )
 
 func attached() *storagev1.VolumeAttachment {
-	va := harness.Request("data", "n0")
-	va.UID, va.Annotations, va.Finalizers, va.Status.Attached = "first", saved.Annotations(), []string{record.Finalizer(fake.Driver)}, true
+	va := objects.Request(driver, "data", "n0")
+	va.UID, va.Annotations, va.Finalizers, va.Status.Attached = "first", saved.Annotations(), []string{record.Finalizer(driver)}, true
 	return va
 }
 
@@ -36,13 +36,13 @@ func node(inUse ...string) *v1.Node {
 	n := objects.Node("n0")
 	n.UID = "n0"
 	for _, handle := range inUse {
-		n.Status.VolumesInUse = append(n.Status.VolumesInUse, mooring.UniqueName(fake.Driver, handle))
+		n.Status.VolumesInUse = append(n.Status.VolumesInUse, mooring.UniqueName(driver, handle))
 	}
 	return n
 }
 
 func volume(handle string) *v1.PersistentVolume {
-	pv, _ := objects.Bound("data", harness.Spec(handle))
+	pv, _ := objects.Bound("data", objects.Spec(driver, handle))
 	return pv
 }
 
@@ -62,7 +62,7 @@ func expect(t *testing.T, ok bool, what string) {
 }
 
 func Example() {
-	cache := actualstate.New(fake.Driver, nil)
+	cache := actualstate.New(driver, nil)
 	cache.SetNode(node("data"), now)
 	fmt.Println(cache.SetVolumeAttachment(attached(), now))
 
@@ -80,9 +80,9 @@ func TestAPhaseFollowsTheRecord(t *testing.T) {
 		actualstate.Attached:  func(va *storagev1.VolumeAttachment) { va.Finalizers = nil },
 		actualstate.Uncertain: func(va *storagev1.VolumeAttachment) { va.Status.Attached = false },
 		actualstate.Detaching: func(va *storagev1.VolumeAttachment) { va.DeletionTimestamp = new(metav1.Now()) },
-		actualstate.Requested: func(va *storagev1.VolumeAttachment) { *va = *harness.Request("data", "n0") },
+		actualstate.Requested: func(va *storagev1.VolumeAttachment) { *va = *objects.Request(driver, "data", "n0") },
 	} {
-		cache, va := actualstate.New(fake.Driver, nil), attached()
+		cache, va := actualstate.New(driver, nil), attached()
 		cache.SetVolumeAttachment(va, now)
 		change(va)
 		cache.SetVolumeAttachment(va, now)
@@ -94,7 +94,7 @@ func TestAPhaseFollowsTheRecord(t *testing.T) {
 }
 
 func TestARecordThatSavedNothingIsIdentifiedByItsPV(t *testing.T) {
-	cache, va := actualstate.New(fake.Driver, nil), attached()
+	cache, va := actualstate.New(driver, nil), attached()
 	va.Annotations = nil
 	cache.SetVolumeAttachment(va, now)
 	expect(t, cache.Attachment(here) == nil && cache.UnidentifiedHolder("data") != nil && cache.UnidentifiedHolder("other") == nil, "its name alone to tell")
@@ -110,7 +110,7 @@ func TestARecordThatSavedNothingIsIdentifiedByItsPV(t *testing.T) {
 
 func TestARecordRemovedUnderAMountIsKeptAsLost(t *testing.T) {
 	for _, released := range []bool{false, true} {
-		cache := actualstate.New(fake.Driver, nil)
+		cache := actualstate.New(driver, nil)
 		cache.SetNode(node("data"), now)
 		if cache.SetVolumeAttachment(attached(), now); released {
 			cache.Release(here)
@@ -127,7 +127,7 @@ func TestARecordRemovedUnderAMountIsKeptAsLost(t *testing.T) {
 }
 
 func TestANodeEventReportsOnlyWhatItChanged(t *testing.T) {
-	cache := actualstate.New(fake.Driver, nil)
+	cache := actualstate.New(driver, nil)
 	cache.SetVolumeAttachment(attached(), now)
 	cache.SetNode(node("a", "b", "data"), now)
 	expect(t, slices.Contains(cache.Advance(now), "n0"), "a new Node to be a change of machine")
@@ -138,7 +138,7 @@ func TestANodeEventReportsOnlyWhatItChanged(t *testing.T) {
 }
 
 func TestACSINodeOfAnEarlierNodeGivesNoID(t *testing.T) {
-	cache, csiNode := actualstate.New(fake.Driver, nil), objects.CSINode("n0", fake.Driver, "i-old")
+	cache, csiNode := actualstate.New(driver, nil), objects.CSINode("n0", driver, "i-old")
 	cache.SetNode(node(), now)
 	csiNode.OwnerReferences = []metav1.OwnerReference{{Kind: "Node", UID: "earlier"}}
 	cache.SetCSINode(csiNode, now)
@@ -149,7 +149,7 @@ func TestACSINodeOfAnEarlierNodeGivesNoID(t *testing.T) {
 }
 
 func TestADeletedNodeIsForgottenInTheEnd(t *testing.T) {
-	cache := actualstate.New(fake.Driver, nil)
+	cache := actualstate.New(driver, nil)
 	cache.SetNode(node(), now)
 	cache.DeleteNode("n0", nil, now)
 	cache.Sweep(now)
@@ -159,11 +159,11 @@ func TestADeletedNodeIsForgottenInTheEnd(t *testing.T) {
 }
 
 func TestAClearedDeadMountStaysClearedWhileItsAnnotationIsStillThere(t *testing.T) {
-	cache, n := actualstate.New(fake.Driver, nil), node("data")
+	cache, n := actualstate.New(driver, nil), node("data")
 	n.CreationTimestamp = metav1.NewTime(now)
 	cache.SetNode(n, now)
 	force(cache)
-	n.Annotations[record.KeyDeadMounts(fake.Driver)] = cache.DeadMountAnnotation("n0", now)
+	n.Annotations[record.KeyDeadMounts(driver)] = cache.DeadMountAnnotation("n0", now)
 	cache.SetNode(n, now)
 	for _, n.Status.VolumesInUse = range [][]v1.UniqueVolumeName{nil, nil, node("data").Status.VolumesInUse} {
 		cache.SetNode(n, now)
@@ -174,12 +174,12 @@ func TestAClearedDeadMountStaysClearedWhileItsAnnotationIsStillThere(t *testing.
 func TestADeadMountLastsUntilItIsUnmountedOrTheMachineReboots(t *testing.T) {
 	later := now.Add(time.Minute)
 	stored := func() (*actualstate.Cache, *v1.Node) {
-		cache, n := actualstate.New(fake.Driver, nil), node("data")
+		cache, n := actualstate.New(driver, nil), node("data")
 		n.CreationTimestamp = metav1.NewTime(now)
 		cache.SetNode(n, now)
 		force(cache)
-		n.Annotations[record.KeyDeadMounts(fake.Driver)] = cache.DeadMountAnnotation("n0", now)
-		cache = actualstate.New(fake.Driver, nil)
+		n.Annotations[record.KeyDeadMounts(driver)] = cache.DeadMountAnnotation("n0", now)
+		cache = actualstate.New(driver, nil)
 		cache.SetNode(n, now)
 		expect(t, cache.DeadMount(here, later), "it to outlast a restart")
 		return cache, n
@@ -198,13 +198,13 @@ func TestADeadMountLastsUntilItIsUnmountedOrTheMachineReboots(t *testing.T) {
 }
 
 func TestADeadMountAwaitsANodeThatRegistersAgain(t *testing.T) {
-	cache, again := actualstate.New(fake.Driver, nil), node()
+	cache, again := actualstate.New(driver, nil), node()
 	force(cache)
 	again.UID, again.CreationTimestamp = "again", metav1.NewTime(now)
 	cache.SetNode(again, now)
 	expect(t, cache.DeadMount(here, now), "it to count before the kubelet's first report")
-	again.Annotations[record.KeyDeadMounts(fake.Driver)] = cache.DeadMountAnnotation("n0", now)
-	cache = actualstate.New(fake.Driver, nil)
+	again.Annotations[record.KeyDeadMounts(driver)] = cache.DeadMountAnnotation("n0", now)
+	cache = actualstate.New(driver, nil)
 	cache.SetNode(again, now)
 	expect(t, cache.DeadMount(here, now), "the next leader to think so too")
 	expect(t, !cache.DeadMount(here, now.Add(time.Minute)), "it to lapse if that never lists it")
@@ -223,10 +223,10 @@ func TestADeadMountBelongsToTheLastBootOfItsMachine(t *testing.T) {
 		"a successor, deleted":               {"n0", "i-other", true, false},
 		"a namesake with no driver, deleted": {"second", "", true, false},
 	} {
-		cache, n := actualstate.New(fake.Driver, nil), node("data")
+		cache, n := actualstate.New(driver, nil), node("data")
 		n.UID, n.Status.NodeInfo.BootID = c.uid, "next"
 		cache.SetNode(n, now)
-		cache.SetCSINode(objects.CSINode("n0", fake.Driver, c.nodeID), now)
+		cache.SetCSINode(objects.CSINode("n0", driver, c.nodeID), now)
 		if c.deleted {
 			cache.DeleteNode("n0", n, now)
 			cache.DeleteCSINode("n0", now)
@@ -241,12 +241,12 @@ func TestADeadMountBelongsToTheLastBootOfItsMachine(t *testing.T) {
 }
 
 func TestADeadMountIsNotPutDownToANodeOlderThanItsRecord(t *testing.T) {
-	cache, older, successor := actualstate.New(fake.Driver, nil), node(), node()
+	cache, older, successor := actualstate.New(driver, nil), node(), node()
 	older.UID, older.Status.NodeInfo.BootID, successor.Status.NodeInfo.BootID = "older", "long ago", "successor"
-	cache.SetCSINode(objects.CSINode("n0", fake.Driver, "i-n0"), now)
+	cache.SetCSINode(objects.CSINode("n0", driver, "i-n0"), now)
 	cache.DeleteNode("n0", older, now)
 	cache.SetNode(successor, now)
-	cache.SetCSINode(objects.CSINode("n0", fake.Driver, "i-other"), now)
+	cache.SetCSINode(objects.CSINode("n0", driver, "i-other"), now)
 	force(cache)
 	cache.SetNode(node("data"), now)
 	expect(t, cache.DeadMount(here, now), "it to await the boot that was saved")
@@ -260,9 +260,9 @@ func FuzzWhatIsSavedIsReadBack(f *testing.F) {
 		if handle == "" || strings.ToValidUTF8(handle+" "+nodeID, "") != handle+" "+nodeID {
 			return
 		}
-		want, va := actualstate.Saved{Handle: handle, NodeID: nodeID}, harness.Request(handle, "n0")
+		want, va := actualstate.Saved{Handle: handle, NodeID: nodeID}, objects.Request(driver, handle, "n0")
 		va.Annotations = want.Annotations()
-		cache := actualstate.New(fake.Driver, nil)
+		cache := actualstate.New(driver, nil)
 		if cache.SetVolumeAttachment(va, now); !cache.Record(va.Name).Intact || cache.Record(va.Name).Saved != want {
 			t.Errorf("got %+v", cache.Record(va.Name))
 		}

@@ -9,8 +9,6 @@ import (
 
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/actualstate"
-	"github.com/k8s-mooring/mooring/fake"
-	"github.com/k8s-mooring/mooring/test/harness"
 	"github.com/k8s-mooring/mooring/test/objects"
 )
 
@@ -21,15 +19,15 @@ type listed struct {
 }
 
 func newListed() *listed {
-	l := &listed{actualstate.New(fake.Driver, nil), now}
+	l := &listed{actualstate.New(driver, nil), now}
 	for _, name := range []string{"n0", "n1"} {
 		n := objects.Node(name)
 		l.SetNode(n, now)
-		l.SetCSINode(objects.CSINode(name, fake.Driver, "i-"+name), now)
+		l.SetCSINode(objects.CSINode(name, driver, "i-"+name), now)
 	}
 	l.SetPersistentVolume(volume("data"))
 	l.SetVolumeAttachment(attached(), now)
-	other := harness.Request("other", "n1")
+	other := objects.Request(driver, "other", "n1")
 	other.Annotations, other.Status.Attached = actualstate.Saved{Handle: "other", NodeID: "i-n1"}.Annotations(), true
 	l.SetVolumeAttachment(other, now)
 	return l

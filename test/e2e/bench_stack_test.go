@@ -84,7 +84,7 @@ func newStackOn(b *testing.B, system string, nodes, disks int, cloud fake.CloudC
 	})
 	s.observe(b.Context())
 
-	binary, flags, managerFlags := *mooringBinary, append(extraFlags, "--mode="+system), []string(nil)
+	binary, flags, managerFlags := *mooringBinary, append([]string{"--mode=" + system}, extraFlags...), []string(nil)
 	if system == stockDefault || system == stockTuned {
 		binary, flags = *attacherBinary, nil
 	}
@@ -95,7 +95,7 @@ func newStackOn(b *testing.B, system string, nodes, disks int, cloud fake.CloudC
 	if system != standalone {
 		s.processes = append(s.processes, s.Manager([]string{lab.AttachDetach}, managerFlags...))
 	}
-	s.flags = append(flags, s.Admin("attacher"), s.ServeCSI(s.cloud))
+	s.flags = slices.Concat(flags, []string{s.Admin("attacher"), s.ServeCSI(s.cloud)})
 	s.processes = append(s.processes, s.Spawn(binary, s.flags...))
 	s.Must(s.addPod(disks, true))
 	s.awaitMountable(1)

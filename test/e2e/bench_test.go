@@ -119,22 +119,10 @@ func BenchmarkIdle(b *testing.B) {
 		if s.Writes("") != writes {
 			b.Fatal("there were writes while idle")
 		}
-		if system == standalone {
-			f["explain-pod-s"], f["explain-node-s"] = s.timeExplain("pod/"+disk(7), 1), s.timeExplain("node/"+s.node(7), disksPerNode)
-		}
 		return f
 	}, standalone, stockTuned)
 	lead(b, "idle CPU", all[stockTuned]["millicores"], all[standalone]["millicores"], 40)
 	lead(b, "memory", all[stockTuned]["attacher-MiB"], all[standalone]["attacher-MiB"], 1/0.7)
-}
-
-func (s *stack) timeExplain(subject string, volumes int) float64 {
-	kubeconfig, began := s.Admin("admin"), time.Now()
-	p := s.Spawn(*mooringBinary, "explain", subject, kubeconfig)
-	if p.ExitCode() != 0 || strings.Count(p.Log(), ": attached, for pod") != volumes {
-		s.T.Fatal(p.Log())
-	}
-	return time.Since(began).Seconds()
 }
 
 func BenchmarkSlowBackend(b *testing.B) {

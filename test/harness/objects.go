@@ -68,10 +68,7 @@ func (h *H) Records() []storagev1.VolumeAttachment {
 
 // Request is a VolumeAttachment as the stock controller creates it, for a PV named like its handle.
 func Request(handle, node string) *storagev1.VolumeAttachment {
-	return &storagev1.VolumeAttachment{
-		Name: RecordName(handle, node),
-		Spec: storagev1.VolumeAttachmentSpec{Attacher: fake.Driver, NodeName: node, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &handle}},
-	}
+	return objects.Request(fake.Driver, handle, node)
 }
 
 // CreateRecord stores a VolumeAttachment with its status.

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/internal/record"
 )
 
@@ -75,6 +76,14 @@ func CreateBound(ctx context.Context, client kubernetes.Interface, name string, 
 		_, err = claims.UpdateStatus(ctx, stored, metav1.UpdateOptions{})
 	}
 	return err
+}
+
+// Request is the VolumeAttachment that Kubernetes would create for a PV named after its handle.
+func Request(driver, handle, node string) *storagev1.VolumeAttachment {
+	return &storagev1.VolumeAttachment{
+		Name: mooring.AttachmentName(driver, handle, node),
+		Spec: storagev1.VolumeAttachmentSpec{Attacher: driver, NodeName: node, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &handle}},
+	}
 }
 
 // Node is ready, and leaves attaching to a controller.

@@ -1,4 +1,4 @@
-package reconciler_test
+package plan
 
 import (
 	"cmp"
@@ -14,21 +14,23 @@ import (
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/actualstate"
 	"github.com/k8s-mooring/mooring/desiredstate"
-	"github.com/k8s-mooring/mooring/fake"
 	"github.com/k8s-mooring/mooring/internal/machine"
 	"github.com/k8s-mooring/mooring/internal/record"
-	"github.com/k8s-mooring/mooring/reconciler"
-	"github.com/k8s-mooring/mooring/test/harness"
 	"github.com/k8s-mooring/mooring/test/objects"
 )
 
-const bootID = "6f1c0f0e-3c58-4d0b-9a55-0d6c3b1e7a10"
+const (
+	driver = "disk.example.com"
+	bootID = "6f1c0f0e-3c58-4d0b-9a55-0d6c3b1e7a10"
+)
 
-// scene is the input of Decide: the volume "data" is attached to n0, which reports it in use, and no pod wants it.
+var here = mooring.Placement{Handle: "data", Node: "n0"}
+
+// scene is the input of a decision: the volume "data" is attached to n0, which reports it in use, and no pod wants it.
 type scene struct {
 	desired *desiredstate.Cache
 	actual  *actualstate.Cache
-	policy  reconciler.Policy
+	policy  Policy
 	now     time.Time
 	node    *v1.Node
 	record  *storagev1.VolumeAttachment
@@ -36,24 +38,24 @@ type scene struct {
 
 func newScene(fences bool) *scene {
 	s := &scene{
-		desired: desiredstate.New(fake.Driver, nil), actual: actualstate.New(fake.Driver, nil), now: time.Now(),
-		policy: reconciler.Policy{Driver: fake.Driver, DetachFences: func(mooring.Volume) bool { return fences }},
+		desired: desiredstate.New(driver, nil), actual: actualstate.New(driver, nil), now: time.Now(),
+		policy: Policy{Driver: driver, DetachFences: func(mooring.Volume) bool { return fences }},
 	}
-	pv, claim := objects.Bound("data", harness.Spec("data"))
+	pv, claim := objects.Bound("data", objects.Spec(driver, "data"))
 	s.desired.SetPersistentVolume(pv)
 	s.actual.SetPersistentVolume(pv)
 	s.desired.SetClaim(claim)
 	for _, name := range []string{"n2", "n1", "n0"} {
 		s.node = objects.Node(name)
-		s.node.UID, s.node.Status.VolumesInUse = types.UID(name), []v1.UniqueVolumeName{mooring.UniqueName(fake.Driver, "data")}
+		s.node.UID, s.node.Status.VolumesInUse = types.UID(name), []v1.UniqueVolumeName{mooring.UniqueName(driver, "data")}
 		s.node.Status.NodeInfo.BootID = bootID
-		s.actual.SetCSINode(objects.CSINode(name, fake.Driver, "i-"+name), s.now)
+		s.actual.SetCSINode(objects.CSINode(name, driver, "i-"+name), s.now)
 		s.editNode(func(*v1.Node) {})
 	}
-	s.record = harness.Request("data", "n0")
-	s.record.Finalizers, s.record.Status.Attached = []string{record.Finalizer(fake.Driver)}, true
+	s.record = objects.Request(driver, "data", "n0")
+	s.record.Finalizers, s.record.Status.Attached = []string{record.Finalizer(driver)}, true
 	s.record.Annotations = actualstate.Saved{
-		Handle: "data", ClaimNamespace: fake.Namespace, ClaimName: "data", NodeID: "i-n0", NodeUID: "n0", BootID: bootID, Fences: fences, Owned: true,
+		Handle: "data", ClaimNamespace: objects.Namespace, ClaimName: "data", NodeID: "i-n0", NodeUID: "n0", BootID: bootID, Fences: fences, Owned: true,
 	}.Annotations()
 	s.actual.SetVolumeAttachment(s.record, s.now)
 	return s
@@ -116,7 +118,7 @@ func (s *scene) deleteNode() {
 
 func (s *scene) namesake(nodeID, boot string) {
 	s.deleteNode()
-	s.actual.SetCSINode(objects.CSINode("n0", fake.Driver, nodeID), s.now)
+	s.actual.SetCSINode(objects.CSINode("n0", driver, nodeID), s.now)
 	s.editNode(func(n *v1.Node) { n.UID, n.Status.NodeInfo.BootID, n.Status.VolumesInUse = "namesake", boot, nil })
 }
 
@@ -132,11 +134,15 @@ func (s *scene) brake() {
 	}
 }
 
+func (s *scene) planner() *Planner {
+	s.actual.Advance(s.now)
+	return s.policy.On(View{Desired: s.desired, Actual: s.actual, Now: s.now})
+}
+
 // decide does the bookkeeping that a loop owes, and returns the step for a node as one word.
 func (s *scene) decide(node string) string {
-	s.actual.Advance(s.now)
-	for _, step := range reconciler.Decide(s.desired, s.actual, s.policy, "data", s.now) {
-		if step.Action == reconciler.Record {
+	for _, step := range s.planner().Volume("data") {
+		if step.Action == Record {
 			s.editRecord(func(va *storagev1.VolumeAttachment) {
 				va.Annotations, va.Status.Attached = step.VolumeAttachment().Annotations, step.Attached
 			})
@@ -226,7 +232,7 @@ func TestEachRowOfTheNodeStateTable(t *testing.T) {
 		{"a claim that does not resolve", func(s *scene) {
 			s.pod("old", "n0")
 			s.editNode(func(n *v1.Node) { n.Status.VolumesInUse = nil })
-			s.desired.DeleteClaim(types.NamespacedName{Namespace: fake.Namespace, Name: "data"})
+			s.desired.DeleteClaim(types.NamespacedName{Namespace: objects.Namespace, Name: "data"})
 		}, "ClaimUnresolved", "ClaimUnresolved"},
 	} {
 		for fences, want := range map[bool]string{true: c.fenced, false: c.unfenced} {
@@ -242,11 +248,6 @@ func TestWhoGetsASingleNodeVolume(t *testing.T) {
 	created := func(age time.Duration) func(*v1.Pod) {
 		return func(p *v1.Pod) { p.CreationTimestamp = metav1.NewTime(time.Now().Add(-age)) }
 	}
-	free := func(s *scene) {
-		s.actual.Release(mooring.Placement{Handle: "data", Node: "n0"})
-		s.actual.DeleteVolumeAttachment(s.record.Name)
-	}
-	uncertain := func(s *scene) { s.editRecord(func(va *storagev1.VolumeAttachment) { va.Status.Attached = false }) }
 	for name, c := range map[string]struct {
 		set  func(*scene)
 		want [3]string
@@ -287,7 +288,7 @@ func FuzzADamagedAnnotationNeverForcesADetach(f *testing.F) {
 				s.unknown()
 				s.desired.DeletePersistentVolume("data")
 			}
-			onRecord, onNode := []string{record.KeyRecord, record.KeyNodeID, record.KeyWait, mooring.AnnotationOverride}, []string{record.KeyDown, record.KeyDeadMounts(fake.Driver)}
+			onRecord, onNode := []string{record.KeyRecord, record.KeyNodeID, record.KeyWait, mooring.AnnotationOverride}, []string{record.KeyDown, record.KeyDeadMounts(driver)}
 			switch i := int(which % 7); {
 			case strings.Contains(strings.ToLower(damage), "machine-off") || strings.Contains(strings.ToLower(damage), "detached") || strings.Contains(damage, `"nodeUID":"n0"`) && i == 4:
 				return // that is no damage, but what an operator would write

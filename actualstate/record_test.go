@@ -1,0 +1,109 @@
+package actualstate_test
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/k8s-mooring/mooring"
+	"github.com/k8s-mooring/mooring/actualstate"
+	"github.com/k8s-mooring/mooring/internal/record"
+	"github.com/k8s-mooring/mooring/test/objects"
+)
+
+func bridge(driver string) *storagev1.VolumeAttachment {
+	va := attached()
+	va.Name, va.UID, va.Spec.Attacher, va.Labels = va.Name+"-1", "bridge", record.BridgeAttacher, map[string]string{record.KeyBridge: driver}
+	return va
+}
+
+func named(name string) *storagev1.VolumeAttachment {
+	va := objects.Request(driver, "data", "n0")
+	va.Name, va.Status.Attached = name, true
+	return va
+}
+
+func TestTheNameOfARecordTellsItsKind(t *testing.T) {
+	main := attached().Name
+	copied, inline := attached(), named(main)
+	copied.Spec.NodeName = "n1"
+	inline.Spec.Source = storagev1.VolumeAttachmentSource{InlineVolumeSpec: new(objects.Spec(driver, "data"))}
+	for va, want := range map[*storagev1.VolumeAttachment]actualstate.Kind{
+		named(main): actualstate.Main, inline: actualstate.Main, bridge(driver): actualstate.Bridge,
+		named("mine"): actualstate.Alias, named("csi-mine"): actualstate.Alias, named("own" + main[3:]): actualstate.Alias,
+		named(mooring.AttachmentName(driver, "earlier", "n0")): actualstate.Unidentified, copied: actualstate.Unidentified,
+	} {
+		cache := actualstate.New(driver, nil)
+		cache.SetPersistentVolume(volume("data"))
+		cache.SetVolumeAttachment(va, now)
+		r, identified := cache.Record(va.Name), want != actualstate.Unidentified
+		if r.Kind != want || r.Claimed() != (want != actualstate.Alias) || slices.Contains(slices.Collect(cache.Sources("data")), r) != identified || cache.Holds("n1") != (va == copied) {
+			t.Errorf("%s: got %+v, want kind %d", va.Name, r, want)
+		}
+		if changed := cache.DeleteVolumeAttachment(va.Name); len(changed) != 1 || cache.Holds(r.Node) || len(slices.Collect(cache.Sources("data"))) > 0 {
+			t.Errorf("%s: its deletion changed %v", va.Name, changed)
+		}
+	}
+	expect(t, !actualstate.New(driver, nil).Concerns(bridge("other")), "another driver's bridge to be ignored")
+}
+
+func TestABridgeHoldsTheVolumeWhileItsMainRecordIsReplaced(t *testing.T) {
+	cache := actualstate.New(driver, nil)
+	cache.SetNode(node("data"), now)
+	cache.SetVolumeAttachment(attached(), now)
+	cache.SetVolumeAttachment(bridge(driver), now)
+	cache.DeleteVolumeAttachment(attached().Name)
+	a := cache.Attachment(here)
+	expect(t, len(a.Others) == 1 && a.Holder().Kind == actualstate.Bridge && len(slices.Collect(cache.Sources("data"))) == 1, "the bridge alone to hold it")
+	changed := cache.SetVolumeAttachment(attached(), now)
+	cache.DeleteVolumeAttachment(bridge(driver).Name)
+	expect(t, len(a.Others) == 0 && a.Holder() == a.Main && len(changed) == 1, "the main record alone to hold it")
+}
+
+func TestALostRecordLastsUntilAnotherMayBeMounted(t *testing.T) {
+	cache, again := actualstate.New(driver, nil), attached()
+	cache.SetNode(node("data"), now)
+	cache.SetVolumeAttachment(attached(), now)
+	cache.DeleteVolumeAttachment(again.Name)
+	for _, again.Status.Attached = range []bool{false, true} {
+		cache.SetVolumeAttachment(again, now)
+		expect(t, (len(cache.Attachment(here).Others) == 0) == again.Status.Attached, "it to go with the confirmation")
+	}
+}
+
+func TestOnlyARequestIsWithdrawn(t *testing.T) {
+	for _, owned := range []bool{false, true} {
+		h := newHistory().saves(func(s *actualstate.Saved) { s.Owned = owned })
+		expect(t, h.Attachment(here).Withdrawn.IsZero(), "no withdrawal yet")
+		for range 2 {
+			h.after(time.Second).editRecord(func(va *storagev1.VolumeAttachment) { va.DeletionTimestamp = new(metav1.Now()) })
+		}
+		expect(t, h.Attachment(here).Withdrawn.Equal(now.Add(time.Second)) != owned, "the first sight of the deletion")
+		expect(t, h.restarted().Attachment(here).Withdrawn.Equal(h.now) != owned, "a new process to start again")
+	}
+}
+
+func TestWhatCallsHaveShownBelongsToOneRecordAndOneBoot(t *testing.T) {
+	for want, changes := range map[bool][]func(*listed){
+		true: {
+			func(l *listed) { l.SetVolumeAttachment(attached(), now) },
+			func(l *listed) { va := attached(); va.Status.Attached = false; l.SetVolumeAttachment(va, now) },
+		},
+		false: {
+			func(l *listed) { va := attached(); va.UID = "second"; l.SetVolumeAttachment(va, now) },
+			func(l *listed) { n := objects.Node("n0"); n.Status.NodeInfo.BootID = "next"; l.SetNode(n, now) },
+			func(l *listed) { l.Postponed(here) },
+			func(l *listed) { l.attach(nil) },
+		},
+	} {
+		for i, change := range changes {
+			l := newListed().attach(errFailed)
+			if change(l); l.Outcomes(here).AttachFailed != want {
+				t.Errorf("case %d is not %t", i, want)
+			}
+		}
+	}
+}
