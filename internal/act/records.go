@@ -149,6 +149,9 @@ func (w *worker) deleteRecord(r *actualstate.Record) error {
 
 func (w *worker) removeFinalizer(r *actualstate.Record) error {
 	change := patch.Merge{Metadata: patch.Metadata{ResourceVersion: r.ResourceVersion, Finalizers: &r.OtherFinalizers}}
+	if r.Deleting && len(r.OtherFinalizers) == 0 { // this ends the record, so the server need not work out who owns its fields
+		change.Metadata.ManagedFields = []struct{}{{}}
+	}
 	if _, err := w.attachments().Patch(w.ctx, r.Name, types.MergePatchType, patch.JSON(change), metav1.PatchOptions{}); err != nil {
 		return fmt.Errorf("remove the finalizer of VolumeAttachment %s: %w", r.Name, err)
 	}

@@ -24,7 +24,8 @@ import (
 const (
 	maxWrites = 32
 	// linger is the longest that a write to a Node waits for that node's other actions to join it.
-	linger = 100 * time.Millisecond
+	// While the API server is the limit they are slower to come, and each write that is saved speeds up the rest.
+	linger, crowdedLinger = 100 * time.Millisecond, 500 * time.Millisecond
 	// conflictTries is how often one pass goes on after losing to another writer of the Node.
 	conflictTries = 5
 	passTimeout   = time.Minute
@@ -32,10 +33,9 @@ const (
 
 // Writer runs one goroutine for each Node that needs writing. It is safe for concurrent use.
 type Writer struct {
-	ctx   context.Context
-	model *cluster.Model
-	// load returns how many of a node's actions are running and queued.
-	load    func(node string) (running, queued int)
+	ctx     context.Context
+	model   *cluster.Model
+	load    Load
 	slots   chan struct{}
 	running sync.WaitGroup
 
@@ -44,6 +44,9 @@ type Writer struct {
 	repairs map[string]repairs
 	sweptAt time.Time
 }
+
+// Load returns how many of a node's actions are running and queued, and whether many actions wait for the API server.
+type Load func(node string) (running, queued int, crowded bool)
 
 // pending is the work on one Node.
 type pending struct {
@@ -58,7 +61,7 @@ type pending struct {
 }
 
 // New returns a Writer whose goroutines end with ctx.
-func New(ctx context.Context, model *cluster.Model, load func(node string) (running, queued int)) *Writer {
+func New(ctx context.Context, model *cluster.Model, load Load) *Writer {
 	return &Writer{ctx: ctx, model: model, load: load, slots: make(chan struct{}, maxWrites), nodes: map[string]*pending{}, repairs: map[string]repairs{}}
 }
 
@@ -153,14 +156,16 @@ func (w *Writer) run(name string, p *pending) {
 // gather waits, briefly, while other actions on the node are about to need a write too. A lone one does not wait.
 func (w *Writer) gather(name string, p *pending) error {
 	clk := w.model.Clock
-	for deadline := clk.Now().Add(linger); ; {
-		running, queued := w.load(name)
+	for began := clk.Now(); ; {
+		running, queued, crowded := w.load(name)
 		w.mu.Lock()
 		p.backingOff = false
 		var left time.Duration
 		// Detaches that wait here keep others queued, so those may be waiting for them.
 		if running > len(p.flushes) || queued > 0 && len(p.flushes) == 0 {
-			left = deadline.Sub(clk.Now())
+			if left = linger - clk.Since(began); crowded && !p.rescue {
+				left = crowdedLinger - clk.Since(began)
+			}
 		}
 		if r, repairing := w.repairs[name]; repairing && len(p.flushes) == 0 {
 			left = max(left, r.next().Sub(clk.Now()))

@@ -23,6 +23,8 @@ type Metadata struct {
 	// Annotations with a nil value are removed.
 	Annotations map[string]*string `json:"annotations,omitempty"`
 	Finalizers  *[]string          `json:"finalizers,omitempty"`
+	// ManagedFields, with one empty entry, clears them.
+	ManagedFields []struct{} `json:"managedFields,omitempty"`
 }
 
 // OrNil makes an empty value remove its annotation.

@@ -234,14 +234,15 @@ func (s *Scheduler) Next() time.Time {
 }
 
 // Load returns how many of a node's jobs are at work, and about how many are queued for a first try.
-func (s *Scheduler) Load(node string) (running, queued int) {
+// crowded is true if most of the room for writing is taken.
+func (s *Scheduler) Load(node string) (running, queued int, crowded bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	m := s.machines[node]
 	if m == nil {
-		return 0, 0
+		return 0, 0, false
 	}
-	return m.running - len(m.waiting), m.queues[firstLane].size() + m.queues[rescueLane].size()
+	return m.running - len(m.waiting), m.queues[firstLane].size() + m.queues[rescueLane].size(), 2*s.slots.writing > s.limits.MaxCalls
 }
 
 // Backlogged reports whether actions are waiting for the API server.

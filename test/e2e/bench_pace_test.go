@@ -27,9 +27,17 @@ func (s *stack) attaches() (n int) {
 func BenchmarkOneCallAtATime(b *testing.B) {
 	const nodes, disks, call = 4, 48, 500 * time.Millisecond
 	all := race(b, func(b *testing.B, system string) figures {
-		s, f := newStackOn(b, system, nodes, disks, fake.CloudConfig{Latency: call, Habits: fake.Habits{CallsPerMachine: 1}}), figures{}
-		s.attachAll(f, disks)
-		return figures{"times-ideal": nodes / call.Seconds() / f["attach/s"], "calls/disk": float64(s.attaches()-1) / disks}
+		s := newStackOn(b, system, nodes, disks, fake.CloudConfig{Latency: call, Habits: fake.Habits{CallsPerMachine: 1}})
+		began, attached := time.Now(), 0.0
+		s.each(disks, func(i int) error { return s.addPod(i, true) })
+		// Refused calls that back off in step can take hours to finish, so the pace so far stands for the whole.
+		s.Await(patience, "all are attached, or five times the ideal has passed", func() bool {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			attached = float64(s.attached - 1)
+			return attached == disks || time.Since(began) > 5*disks/nodes*call
+		})
+		return figures{"times-ideal": time.Since(began).Seconds() * nodes / call.Seconds() / attached, "calls/disk": float64(s.attaches()-1) / attached}
 	}, sidecar, stockTuned)
 	lead(b, "one call at a time", all[stockTuned]["times-ideal"], all[sidecar]["times-ideal"], 2)
 	atMost(b, all[sidecar], "times-ideal", 1.25)

@@ -40,8 +40,9 @@ const (
 // stack is one system on a control plane of its own. Its nodes have no kubelets, so all the load is the system's.
 type stack struct {
 	*lab.Lab
-	cloud *fake.Cloud
-	nodes int
+	system string
+	cloud  *fake.Cloud
+	nodes  int
 	// processes ends with the attacher, which has these flags.
 	processes []*lab.Process
 	flags     []string
@@ -72,7 +73,7 @@ func newStack(b *testing.B, system string, disks int, latency time.Duration) *st
 
 func newStackOn(b *testing.B, system string, nodes, disks int, cloud fake.CloudConfig, extraFlags ...string) *stack {
 	s := &stack{
-		Lab: lab.Start(b), cloud: fake.NewCloud(cloud), nodes: nodes,
+		Lab: lab.Start(b), system: system, cloud: fake.NewCloud(cloud), nodes: nodes,
 		records: map[string]bool{}, entries: map[string]int{},
 	}
 	s.each(s.nodes, func(i int) error {
@@ -200,9 +201,20 @@ func (s *stack) burst(into figures, name string, n int, change func(int) error, 
 	writes, cpu := s.whileFrozen(n, change)
 	into[name+"/s"] = float64(n) / s.awaitMountable(mountable).Seconds()
 	s.verify(mountable)
+	if s.system == sidecar {
+		s.catchUp()
+		return
+	}
 	s.awaitQuiet()
 	into["writes/"+name] = float64(s.Writes("")-writes) / float64(n)
 	into["cpu-ms/"+name] = (s.cpu() - cpu).Seconds() * 1000 / float64(n)
+}
+
+// catchUp restarts the stock controller, which at its default rate would trail a burst for minutes.
+func (s *stack) catchUp() {
+	s.processes[0].Crash()
+	s.processes[0] = s.Manager([]string{lab.AttachDetach})
+	s.awaitQuiet()
 }
 
 func (s *stack) attachAll(into figures, n int) {
