@@ -2,6 +2,7 @@ package reconciler_test
 
 import (
 	"slices"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -99,11 +100,10 @@ func TestATurnThatIsNotTakenPassesOn(t *testing.T) {
 		pods := addPods(h, "v", "n0", 10)
 		time.Sleep(time.Minute)
 		full()
-		for _, broken := range []string{"v1", "v3", "v5", "v7"} {
+		for _, broken := range pods[2:] {
 			h.Cloud().Inject(fake.Fault{Op: fake.OpAttach, Handle: broken})
-			pods = slices.DeleteFunc(pods, func(pod string) bool { return pod == broken })
 		}
-		awaitAll(h, pods)
+		h.Expect(awaitAll(h, pods[:2]) < 70*time.Second, "one backoff, however many volumes fail for reasons of their own")
 	})
 }
 
@@ -185,4 +185,32 @@ func TestAnOverloadedAPIServerIsGivenRestAndBlamesNoVolume(t *testing.T) {
 		overloaded.Store(false)
 		h.Expect(awaitAll(h, pods) < (retryAfter+1)*time.Second, "no backoff")
 	})
+}
+
+func TestABurstKeepsFewWritesInFlightUnlessTheyAreSlow(t *testing.T) {
+	for latency, want := range map[time.Duration]int64{50 * time.Millisecond: 32, 5 * time.Second: reconciler.DefaultMaxCalls} {
+		bubble(t, func(h *H) {
+			var mu sync.Mutex
+			var inFlight, most int64
+			count := func(by int64) {
+				mu.Lock()
+				defer mu.Unlock()
+				inFlight += by
+				most = max(most, inFlight)
+			}
+			h.Link.Intercept = func(r fake.Request, serve func() error) error {
+				if r.Resource == "volumeattachments" && r.IsWrite() {
+					count(1)
+					defer count(-1)
+					time.Sleep(latency)
+				}
+				return serve()
+			}
+			pods := slices.Concat(addPods(h, "a", "n0", 50), addPods(h, "b", "n1", 50), addPods(h, "c", "n2", 50))
+			stop := h.Start(defaults)
+			awaitAll(h, pods)
+			stop()
+			h.Expect(most == want, "%d writes at once if each takes %s, got %d", want, latency, most)
+		})
+	}
 }

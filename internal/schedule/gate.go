@@ -26,6 +26,8 @@ const (
 type slots struct {
 	// writing are preparing or finishing, and rescuing are those of them in the rescue lane.
 	writing, rescuing int
+	// writingSince has when each of them entered its phase.
+	writingSince map[*Job]time.Time
 	// ahead are preparing, or have a place. rescuedPast are the rescues that are not, and will not be again soon.
 	ahead, rescuedPast int
 	calling            int
@@ -79,6 +81,11 @@ func (j *Job) enter(next phase, hasPlace bool) {
 	j.count(-1)
 	j.phase, j.hasPlace = next, hasPlace
 	j.count(1)
+	if since := j.scheduler.slots.writingSince; next == preparing || next == finishing {
+		since[j] = j.scheduler.clock.Now()
+	} else {
+		delete(since, j)
+	}
 }
 
 func (j *Job) count(by int) {

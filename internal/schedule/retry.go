@@ -109,25 +109,19 @@ func (s *Scheduler) settle(j *Job, err error, now time.Time) {
 	if asked, ok := errors.AsType[*mooring.RetryAfterError](err); ok {
 		e.asked = now.Add(asked.Delay)
 	}
-	if m.full.leave(e); j.Action == plan.Attach && errors.Is(err, mooring.ErrNodeFull) {
+	if j.Action == plan.Attach && errors.Is(err, mooring.ErrNodeFull) {
 		s.joinFull(j, now)
+	} else {
+		s.passTurn(m, e)
 	}
 	if e.forgiven {
 		e.forgive()
 	}
 }
 
-// slowDown blames no volume for an API server that is overloaded. Each success then doubles what is allowed.
-func (s *Scheduler) slowDown(now time.Time, delay time.Duration) {
-	if !now.Before(s.slots.pausedUntil) {
-		s.slots.allowed = max(1, s.slots.allowed/4)
-	}
-	s.slots.pausedUntil = alarm.Later(s.slots.pausedUntil, now.Add(delay))
-	s.alarms.Put(mooring.Placement{}, s.slots.pausedUntil)
-}
-
 func (s *Scheduler) joinFull(j *Job, now time.Time) {
 	e, f := j.entry, &j.machine.full
+	f.leave(e)
 	e.awaitsTurn, e.backoff, f.waiters = true, time.Time{}, append(f.waiters, e)
 	if f.retryAt.IsZero() {
 		f.retryAt = now.Add(pause.Backoff(f.rounds+1, s.limits.RetryInitial, s.limits.RetryMax))
@@ -139,6 +133,14 @@ func (s *Scheduler) joinFull(j *Job, now time.Time) {
 
 func (f *full) leave(e *entry) {
 	f.waiters, e.awaitsTurn = slices.DeleteFunc(f.waiters, func(other *entry) bool { return other == e }), false
+}
+
+// passTurn takes an entry out of the waiters. A turn that it had has told nothing of the machine, so another gets that.
+func (s *Scheduler) passTurn(m *machine, e *entry) {
+	hadTurn := !e.awaitsTurn && slices.Contains(m.full.waiters, e)
+	if m.full.leave(e); hadTurn {
+		s.giveTurn(m, false)
+	}
 }
 
 // giveTurn wakes one waiter. If it is for the end of a backoff, the next one begins.

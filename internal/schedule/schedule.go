@@ -1,7 +1,7 @@
 // Package schedule says when each action starts, and when its call may be made.
 //
-// An action waits twice. First it waits in a queue (queue.go), which bounds the requests to the
-// API server. Then, with its writes done, it waits for a place on its machine and a slot
+// An action waits twice. First it waits in a queue (queue.go), while the API server is busy
+// (server.go). Then, with its writes done, it waits for a place on its machine and a slot
 // overall (gate.go), which it holds only for the call. pace.go learns how many places a
 // machine has, and retry.go what follows a failure.
 package schedule
@@ -119,7 +119,7 @@ func New(limits Limits, clk clock.PassiveClock, wake chan<- struct{}) *Scheduler
 	return &Scheduler{
 		limits: limits, clock: clk, wake: wake, taught: limits.MaxCallsPerNode,
 		entries: map[mooring.Placement]*entry{}, machines: map[string]*machine{},
-		slots:  slots{allowed: limits.MaxCalls},
+		slots:  slots{allowed: limits.MaxCalls, writingSince: map[*Job]time.Time{}},
 		memory: memory{rescued: map[string]time.Time{}, discarded: map[mooring.Placement]discards{}},
 	}
 }
@@ -179,7 +179,7 @@ func (s *Scheduler) entry(p mooring.Placement) *entry {
 
 func (s *Scheduler) drop(e *entry) {
 	m := s.machines[e.Node]
-	m.full.leave(e)
+	s.passTurn(m, e)
 	e.ticket = nil
 	delete(s.entries, e.Placement)
 	s.alarms.Put(e.Placement, time.Time{})
@@ -233,8 +233,7 @@ func (s *Scheduler) Next() time.Time {
 	return s.alarms.Next()
 }
 
-// Load returns how many of a node's jobs are at work, and about how many are queued for a first try.
-// crowded is true if most of the room for writing is taken.
+// Load returns how many of a node's jobs are at work, about how many are queued for a first try, and whether the API server is crowded.
 func (s *Scheduler) Load(node string) (running, queued int, crowded bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -242,14 +241,14 @@ func (s *Scheduler) Load(node string) (running, queued int, crowded bool) {
 	if m == nil {
 		return 0, 0, false
 	}
-	return m.running - len(m.waiting), m.queues[firstLane].size() + m.queues[rescueLane].size(), 2*s.slots.writing > s.limits.MaxCalls
+	return m.running - len(m.waiting), m.queues[firstLane].size() + m.queues[rescueLane].size(), s.crowded()
 }
 
 // Backlogged reports whether actions are waiting for the API server.
 func (s *Scheduler) Backlogged() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.slots.writing >= s.slots.allowed || s.slots.rescuing > 0
+	return s.crowded() || s.slots.rescuing > 0
 }
 
 // Stats returns the number of calls that are due and not yet made, and of machines that get fewer at once than the limit.

@@ -36,9 +36,9 @@ func BenchmarkCommands(b *testing.B) {
 	f["status-s"] = s.timeCommand("No volume waits", "status")
 	f["check-s"] = s.timeCommand("would stay in place", "check", "--driver", fake.Driver)
 	report(b, f)
-	b.Log(f)
 	atMost(b, f, "explain-pod-s", 0.8)
 	atMost(b, f, "status-s", 2)
+	atMost(b, f, "status-all-pending-s", 2)
 }
 
 // timeCommand returns the median of three runs, each of which must succeed and say this.

@@ -96,7 +96,7 @@ func (c *census) attached() int { return c.stats().Attachments[actualstate.Attac
 
 func await(cond func() bool) {
 	for began := time.Now(); !cond(); time.Sleep(time.Millisecond + time.Since(began)/200) {
-		if time.Since(began) > 10*time.Minute {
+		if time.Since(began) > 2*time.Minute {
 			panic("the outcome never came")
 		}
 	}

@@ -90,7 +90,8 @@ func BenchmarkOneEvent(b *testing.B) {
 		for i := range spread {
 			n := i * (disks / disksPerNode) / spread
 			for d := n * disksPerNode; d < (n+1)*disksPerNode; d++ {
-				sharers = append(sharers, objects.Pod(fmt.Sprint("sharer-", d), nodeName(n), diskName(d)))
+				sharer := objects.Pod(fmt.Sprint("sharer-", d), nodeName(n), diskName(d))
+				sharer.ResourceVersion, sharers = "1", append(sharers, sharer)
 			}
 			whole := must(c.CoreV1().Nodes().Get(b.Context(), nodeName(n), metav1.GetOptions{}))
 			short := whole.DeepCopy()
@@ -172,7 +173,9 @@ func BenchmarkOneVolumeWantedEverywhere(b *testing.B) {
 			must(c.CoreV1().Pods(fake.Namespace).Create(b.Context(), objects.Pod(fmt.Sprint("rival-", n), nodeName(n), diskName(0)), metav1.CreateOptions{}))
 			runtime.Gosched()
 		}
-		await(func() bool { return counts.stats().Waits[reconciler.ReasonStillWanted].Count >= nodes-1 })
+		// Pods are decided in order, so a wait for a second volume shows that all of those have been.
+		must(c.CoreV1().Pods(fake.Namespace).Create(b.Context(), objects.Pod("last", nodeName(1), diskName(1)), metav1.CreateOptions{}))
+		await(func() bool { return counts.stats().Waits[reconciler.ReasonStillWanted].Count == 2 })
 		return map[string]float64{"ms": time.Since(began).Seconds() * 1000}
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"sync"
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -13,6 +14,7 @@ import (
 	"github.com/k8s-mooring/mooring/desiredstate"
 	"github.com/k8s-mooring/mooring/internal/feed"
 	"github.com/k8s-mooring/mooring/internal/pods"
+	"github.com/k8s-mooring/mooring/internal/record"
 )
 
 // Uses resolves a pod by the claims and PVs that have been added.
@@ -101,7 +103,7 @@ func (s *Survey) readPods(ctx context.Context, nodes []string, pending bool) ([]
 	}), err
 }
 
-// AddPodsOn adds the unfinished pods on these nodes, and with pending also those that have yet to start on any node.
+// AddPodsOn adds the unfinished pods on these nodes, and with pending also those on any node that may be waiting for a volume.
 func (s *Survey) AddPodsOn(ctx context.Context, nodes []string, pending bool) error {
 	found, err := s.readPods(ctx, nodes, pending)
 	if err != nil {
@@ -109,7 +111,28 @@ func (s *Survey) AddPodsOn(ctx context.Context, nodes []string, pending bool) er
 	}
 	maps.Copy(s.podsRead, setOf(nodes))
 	s.pendingRead = s.pendingRead || pending
-	return s.AddPods(ctx, found...)
+	served := sync.OnceValue(s.servedClaims)
+	return s.AddPods(ctx, slices.DeleteFunc(found, func(pod *v1.Pod) bool {
+		return !s.podsRead[pod.Spec.NodeName] && !slices.ContainsFunc(s.Uses(pod), func(use desiredstate.Use) bool {
+			return !served()[claimOn{use.Claim, pod.Spec.NodeName}]
+		})
+	})...)
+}
+
+type claimOn struct {
+	claim types.NamespacedName
+	node  string
+}
+
+// servedClaims returns the claims that a settled record has on its node. Most pods that have yet to start wait for something else.
+func (s *Survey) servedClaims() map[claimOn]bool {
+	served := map[claimOn]bool{}
+	for _, va := range s.Attachments {
+		if saved, _ := record.ParseSaved(va.Annotations[record.KeyRecord]); saved.ClaimName != "" && s.Settled(va) {
+			served[claimOn{saved.Claim(), va.Spec.NodeName}] = true
+		}
+	}
+	return served
 }
 
 // AddNode adds a node's pods and the PVs that it holds, and returns its VolumeAttachments.

@@ -40,7 +40,7 @@ type Survey struct {
 	resolver *desiredstate.Cache
 	// podsRead has the nodes whose pods have all been read.
 	podsRead map[string]bool
-	// pendingRead is true once every pod that has yet to start has been added.
+	// pendingRead is true once every pod that may be waiting for a volume has been added.
 	pendingRead bool
 }
 
