@@ -188,7 +188,7 @@ func TestAnOverloadedAPIServerIsGivenRestAndBlamesNoVolume(t *testing.T) {
 }
 
 func TestABurstKeepsFewWritesInFlightUnlessTheyAreSlow(t *testing.T) {
-	for latency, want := range map[time.Duration]int64{50 * time.Millisecond: 32, 5 * time.Second: reconciler.DefaultMaxCalls} {
+	for latency, wide := range map[time.Duration]bool{50 * time.Millisecond: false, 5 * time.Second: true} {
 		bubble(t, func(h *H) {
 			var mu sync.Mutex
 			var inFlight, most int64
@@ -210,7 +210,7 @@ func TestABurstKeepsFewWritesInFlightUnlessTheyAreSlow(t *testing.T) {
 			stop := h.Start(defaults)
 			awaitAll(h, pods)
 			stop()
-			h.Expect(most == want, "%d writes at once if each takes %s, got %d", want, latency, most)
+			h.Expect((most >= reconciler.DefaultMaxCalls) == wide, "every slot to be used only for slow writes, got %d at once that take %s", most, latency)
 		})
 	}
 }

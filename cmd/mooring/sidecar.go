@@ -56,6 +56,9 @@ func serve(ctx context.Context, o *options) error {
 	if err != nil {
 		return err
 	}
+	if err := batchRenewals(config); err != nil {
+		return err
+	}
 	lease := &tenure{unlimited: !o.election.enabled}
 	config.Wrap(lease.guardWrites)
 	client, err := newClient(config, o.qps, o.burst)
