@@ -1,10 +1,13 @@
 package simulation
 
 import (
+	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/k8s-mooring/mooring"
+	"github.com/k8s-mooring/mooring/internal/record"
 )
 
 func isShared(handle string) bool { return handle == sharedVolume }
@@ -85,7 +88,11 @@ func (c *checker) detachBegins(who string, a mooring.Attachment) func(error) {
 	if record != nil && record.Status.Attached && record.DeletionTimestamp == nil {
 		c.breach("S4: %s is detached from %s while its record says attached", r.handle, node)
 	}
-	if record != nil && record.Status.Attached && ownsName && !n.liveSince.IsZero() && n.liveSince.Before(c.horizon(who, "nodes", "csinodes")) {
+	// Of two nodes that have a record and want the volume, one must let go.
+	contested := !isShared(r.handle) && slices.ContainsFunc(slices.Collect(maps.Keys(c.claimedAt)), func(p placement) bool {
+		return p.handle == r.handle && p.node != node && c.podsEver[[2]string{p.handle, p.node}] > 0 && c.wasAttached(p)
+	})
+	if record != nil && record.Status.Attached && !contested && ownsName && !n.liveSince.IsZero() && n.liveSince.Before(c.horizon(who, "nodes", "csinodes")) {
 		for name, pod := range c.pods {
 			if pod.Spec.NodeName == node && holdsVolumes(pod) && slices.Contains(claimsOf(pod), r.handle) && c.podSince[name].Before(c.horizon(who, "pods")) {
 				c.breach("S6: %s is detached from %s, where pod %s names its claim", r.handle, node, name)
@@ -113,4 +120,9 @@ func (c *checker) detachBegins(who string, a mooring.Attachment) func(error) {
 			delete(c.exposed, r)
 		}
 	}
+}
+
+func (c *checker) wasAttached(p placement) bool {
+	va := c.records[recordName(p.handle, p.node)]
+	return va != nil && strings.Contains(va.Annotations[record.KeyRecord], `"wasAttached"`)
 }

@@ -54,6 +54,8 @@ type nodeTruth struct {
 	boots, objects int
 	// liveSince is zero unless the node is Live. lastLive is when it last was.
 	liveSince, lastLive time.Time
+	// lastNotReady is when it last was Ready=False, as in a shutdown.
+	lastNotReady time.Time
 }
 
 // checker knows the truth from the fake's own stream of changes and from the calls that it sees.
@@ -204,7 +206,9 @@ func (c *checker) observeNode(name string, was, is *v1.Node) {
 		c.nodes[name] = n
 	}
 	c.judge(n)
-	n.node = is
+	if n.node = is; was != nil && readiness(was) == v1.ConditionFalse {
+		n.lastNotReady = time.Now()
+	}
 	if is != nil {
 		if n.bootID != is.Status.NodeInfo.BootID {
 			n.booted, n.boots = time.Now(), n.boots+1

@@ -54,9 +54,13 @@ func (w *world) checkSettled() {
 	}
 	var before, after [2]int
 	w.checker.locked(func() { before = [2]int{w.checker.writes, w.checker.calls} })
-	retrying := w.retriesRightly()
+	retrying, began := w.retriesRightly(), time.Now()
 	time.Sleep(150 * time.Second)
-	w.checker.locked(func() { after = [2]int{w.checker.writes, w.checker.calls} })
+	w.checker.locked(func() {
+		after = [2]int{w.checker.writes, w.checker.calls}
+		// The stock controller goes on asking for a lost node, and each request gets its Event.
+		retrying = retrying || slices.ContainsFunc(slices.Collect(maps.Values(w.disturbed)), began.Add(-time.Minute).Before)
+	})
 	// Each attachment that a listing never shows gets one more try at most.
 	allowed := 0
 	if misleads(w.setting.habits) || w.drifted {
@@ -93,6 +97,8 @@ func (w *world) unsettled() string {
 			case waits[node].Reason != "":
 			// After a reboot, a refused Attach leaves the attachment as it was, although a full machine has lost it.
 			case w.setting.attachLimit > 0 && w.stands(handle, node):
+			// So does one on a machine that has filled up since the disk was pulled, if no listing can be believed.
+			case w.drifted && misleads(w.setting.habits) && w.isFull(node):
 			case wanted && live[node] && w.resolves(handle) && (!there || !w.isUsable(handle, node)):
 				return fmt.Sprintf("L1: %s is wanted on %s, is not usable there, and waits for nothing", handle, node)
 			case there && !wanted && !w.isRequested(handle, node) && !slices.ContainsFunc(pods, func(pod *v1.Pod) bool { return lingers(pod, handle, node, live) }):
@@ -117,6 +123,10 @@ func (w *world) stands(handle, node string) (stands bool) {
 		stands = va != nil && strings.Contains(va.Annotations[record.KeyRecord], `"standsFor"`)
 	})
 	return stands
+}
+
+func (w *world) isFull(node string) bool {
+	return w.setting.attachLimit > 0 && len(w.cloud.Disks(w.cluster.MachineID(node))) == w.setting.attachLimit
 }
 
 func wants(pod *v1.Pod, handle, node string) bool {
@@ -180,7 +190,7 @@ func (w *world) isTrue(handle string, wait reconciler.Wait, pods []*v1.Pod, live
 	case reconciler.ReasonClaimUnresolved, reconciler.ReasonUnknownVolume:
 		return !w.resolves(handle)
 	case reconciler.ReasonNodeFull:
-		return len(w.cloud.Disks(w.cluster.MachineID(node))) == w.setting.attachLimit
+		return w.isFull(node)
 	// The stock stack is stuck in these too, or attaches past the Detach that failed.
 	case reconciler.ReasonDetachFailed:
 		return w.setting.habits.FailsIdleDetach || w.setting.habits.FailsDetachFromGone || w.setting.habits.KeepsBusyDisks
@@ -188,7 +198,7 @@ func (w *world) isTrue(handle string, wait reconciler.Wait, pods []*v1.Pod, live
 		// Calls that go on being refused can be in each other's way.
 		crowded := w.setting.habits.CallsPerMachine > 0 && (w.setting.habits.RefusesSecondAttach || w.setting.attachLimit > 0)
 		return crowded || w.setting.habits.RefusesSecondAttach && slices.Contains(w.cluster.AttachedTo(handle), node) ||
-			w.setting.habits.HidesErrorKinds && len(w.cloud.Disks(w.cluster.MachineID(node))) == w.setting.attachLimit
+			w.setting.habits.HidesErrorKinds && w.isFull(node)
 	default:
 		return false
 	}
