@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"runtime/debug"
 
 	"golang.org/x/sync/errgroup"
 	"k8s.io/client-go/kubernetes"
@@ -24,8 +23,6 @@ import (
 	"github.com/k8s-mooring/mooring/reconciler"
 )
 
-const gcPercent = 50
-
 func runSidecar(ctx context.Context, args []string, stdout io.Writer) error {
 	o, err := parseOptions(args, stdout)
 	if err != nil {
@@ -36,10 +33,7 @@ func runSidecar(ctx context.Context, args []string, stdout io.Writer) error {
 		return wrongCallf("the logging flags: %w", err)
 	}
 	o.announce(klog.Background())
-	// The heap is mostly long-lived caches, so the default of twice their size is room that is never needed.
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(gcPercent)
-	}
+	tuneGC(sidecarGCPercent)
 	if err := serve(ctx, o); ctx.Err() == nil {
 		return err
 	}

@@ -50,7 +50,7 @@ func lead(b *testing.B, name string, more, less, target float64) {
 
 func atMost(b *testing.B, f figures, unit string, target float64) {
 	if f[unit] > target {
-		b.Errorf("%.2f %s; the target is at most %.2f", f[unit], unit, target)
+		b.Errorf("%.2f %s; the target is at most %.2f; all figures: %v", f[unit], unit, target, f)
 	}
 }
 

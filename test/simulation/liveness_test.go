@@ -58,8 +58,8 @@ func (w *world) checkSettled() {
 	time.Sleep(150 * time.Second)
 	w.checker.locked(func() {
 		after = [2]int{w.checker.writes, w.checker.calls}
-		// The stock controller goes on asking for a lost node, and each request gets its Event.
-		retrying = retrying || slices.ContainsFunc(slices.Collect(maps.Values(w.disturbed)), began.Add(-time.Minute).Before)
+		// The stock controller has timers of its own, and what it writes needs a repair or an Event.
+		retrying = retrying || w.stockWrote.After(began.Add(-time.Minute))
 	})
 	// Each attachment that a listing never shows gets one more try at most.
 	allowed := 0

@@ -205,6 +205,7 @@ func (s *stock) attach(p placement) {
 	if s.begin(p, true) != nil && s.records[recordName(p.handle, p.node)] == nil {
 		s.say("the stock controller asks for %s on %s", p.handle, p.node)
 		s.disturb(p.node)
+		s.noteWrite()
 		_, _ = s.cluster.StorageV1().VolumeAttachments().Create(background, harness.Request(p.handle, p.node), metav1.CreateOptions{})
 	}
 }
@@ -219,7 +220,7 @@ func (s *stock) detach(p placement, e *stockEntry) {
 		return
 	}
 	s.say("the stock controller withdraws %s from %s, forced=%t", p.handle, p.node, forced)
-	if e.reported {
+	if s.noteWrite(); e.reported {
 		e.reported = false
 		s.writeNode(p.node)
 	}
@@ -271,7 +272,10 @@ func (s *stock) writeNode(name string) {
 		}
 	}
 	if s.nodes[name] != nil {
+		s.noteWrite()
 		s.overwrite(name, handles)
 	}
 	delete(s.dirty, name)
 }
+
+func (s *stock) noteWrite() { s.checker.locked(func() { s.stockWrote = time.Now() }) }

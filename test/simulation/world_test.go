@@ -65,6 +65,8 @@ type world struct {
 	cutOff, jammed, neverJams map[string]bool
 	drifted                   bool
 	stopStock                 func()
+	// stockWrote is when the model of the stock controller last did. The checker's lock guards it.
+	stockWrote time.Time
 	// nodeWrites lets the checker tell who writes a Node.
 	nodeWrites sync.Mutex
 }
