@@ -90,7 +90,8 @@ func (c *Cache) Absence(p mooring.Placement) Absence {
 		return NotAbsent
 	case a.listing.sighted:
 		return Absent
-	case c.listings.sighted > max(a.listing.since, c.listings.blind):
+	// A driver that lists replicas shows other volumes by luck, and this one where it never was.
+	case c.listings.sighted > max(a.listing.since, c.listings.blind) && len(c.Strays(p.Handle)) == 0:
 		return AbsentIfUnmounted
 	default:
 		return NotAbsent

@@ -90,6 +90,7 @@ func TestWhenAnAbsenceIsCredible(t *testing.T) {
 			"after an Attach to an unknown machine": newListed().attach(mooring.ErrMachineUnknown).listOther().listOther(),
 		},
 		actualstate.NotAbsent: {
+			"never seen, and listed elsewhere":      twice(newListed(), map[string][]string{"data": {"i-n1"}, "other": {"i-n1"}}),
 			"never seen":                            newListed().list().list(),
 			"missing once":                          seen().list(),
 			"not twice running":                     seen().list().list("i-n0").list(),

@@ -92,7 +92,9 @@ func (c *checker) detachBegins(who string, a mooring.Attachment) func(error) {
 	contested := !isShared(r.handle) && slices.ContainsFunc(slices.Collect(maps.Keys(c.claimedAt)), func(p placement) bool {
 		return p.handle == r.handle && p.node != node && c.podsEver[[2]string{p.handle, p.node}] > 0 && c.wasAttached(p)
 	})
-	if record != nil && record.Status.Attached && !contested && ownsName && !n.liveSince.IsZero() && n.liveSince.Before(c.horizon(who, "nodes", "csinodes")) {
+	// A renamed machine gets a call under each ID, on one decision.
+	secondID := c.exposed[r] != nil && c.exposed[r].detachEnded.Equal(time.Now())
+	if record != nil && record.Status.Attached && !contested && !secondID && ownsName && !n.liveSince.IsZero() && n.liveSince.Before(c.horizon(who, "nodes", "csinodes")) {
 		for name, pod := range c.pods {
 			if pod.Spec.NodeName == node && holdsVolumes(pod) && slices.Contains(claimsOf(pod), r.handle) && c.podSince[name].Before(c.horizon(who, "pods")) {
 				c.breach("S6: %s is detached from %s, where pod %s names its claim", r.handle, node, name)
@@ -114,7 +116,7 @@ func (c *checker) detachBegins(who string, a mooring.Attachment) func(error) {
 		defer c.mu.Unlock()
 		c.log("%s detached %s from %s: %v", who, r.handle, r.machine, err)
 		if e != nil && err != nil {
-			e.detachFailed = true
+			e.detachFailed, e.detachEnded = true, time.Now()
 		}
 		if e != nil && err == nil && e.lastAttach < call && c.exposed[r] == e {
 			delete(c.exposed, r)

@@ -41,6 +41,8 @@ type exposure struct {
 	// detachFailed is true once a Detach has, and calling counts the calls in flight.
 	detachFailed bool
 	calling      int
+	// detachEnded is when the last Detach did.
+	detachEnded time.Time
 }
 
 type nodeTruth struct {

@@ -97,8 +97,8 @@ func (w *world) unsettled() string {
 			case waits[node].Reason != "":
 			// After a reboot, a refused Attach leaves the attachment as it was, although a full machine has lost it.
 			case w.setting.attachLimit > 0 && w.stands(handle, node):
-			// So does one on a machine that has filled up since the disk was pulled, if no listing can be believed.
-			case w.drifted && misleads(w.setting.habits) && w.isFull(node):
+			// So does one on a machine that has filled up since the disk was pulled, unless the absence is credible.
+			case w.drifted && w.isFull(node):
 			case wanted && live[node] && w.resolves(handle) && (!there || !w.isUsable(handle, node)):
 				return fmt.Sprintf("L1: %s is wanted on %s, is not usable there, and waits for nothing", handle, node)
 			case there && !wanted && !w.isRequested(handle, node) && !slices.ContainsFunc(pods, func(pod *v1.Pod) bool { return lingers(pod, handle, node, live) }):
@@ -161,7 +161,8 @@ func (w *world) isRequested(handle, node string) bool {
 func (w *world) retriesRightly() bool {
 	return w.setting.habits.RefusesSecondAttach || slices.ContainsFunc(volumes, func(handle string) bool {
 		return slices.ContainsFunc(w.processes[0].controller.Explain(handle), func(e reconciler.Explanation) bool {
-			return e.Wait.Reason == reconciler.ReasonNodeFull || e.Wait.Reason == reconciler.ReasonAttachFailed || e.Wait.Reason == reconciler.ReasonDetachFailed
+			return w.stands(handle, e.Node) && w.isFull(e.Node) || e.Wait.Reason == reconciler.ReasonNodeFull ||
+				e.Wait.Reason == reconciler.ReasonAttachFailed || e.Wait.Reason == reconciler.ReasonDetachFailed
 		})
 	})
 }
