@@ -180,7 +180,7 @@ func (c *Cache) miss(a *Attachment, absent, shown bool, interval time.Duration) 
 	if s.repeated {
 		s.repeated, s.blind, s.sighted, s.here, c.listings.blind = false, true, false, false, c.listings.begun
 	}
-	if s.shownBy.IsZero() && !a.Main.Mountable() && !a.calls.neverSent { // an earlier leader's Attach may just have ended
+	if s.shownBy.IsZero() && !a.calls.neverSent { // an earlier leader's Attach may just have ended
 		s.shownBy = began.Add(listingLag)
 	}
 	if absent && (s.here || !began.Before(s.shownBy)) {

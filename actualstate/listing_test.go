@@ -33,6 +33,13 @@ func newListed() *listed {
 	return l
 }
 
+// claimed is a record that this process has made.
+func claimed() *listed {
+	l := newListed()
+	l.Claimed(here)
+	return l
+}
+
 func (l *listed) take(listing map[string][]string) (changed []mooring.Placement, strayed []string) {
 	l.BeginListing(l.now)
 	return l.EndListing(listing, time.Minute)
@@ -84,13 +91,13 @@ func TestWhenAnAbsenceIsCredible(t *testing.T) {
 			"after an Attach that failed":       seen().attach(errFailed).list().list(),
 		},
 		actualstate.AbsentIfUnmounted: {
-			"only another volume was seen":          newListed().listOther().listOther(),
+			"only another volume was seen":          newListed().listOther().after(30 * time.Second).listOther().listOther(),
 			"once a listing can have caught up":     newListed().attach(errFailed).after(30 * time.Second).listOther().listOther(),
 			"long after an Attach timed out":        newListed().attach(context.DeadlineExceeded).after(5 * time.Minute).listOther().listOther(),
-			"after an Attach to an unknown machine": newListed().attach(mooring.ErrMachineUnknown).listOther().listOther(),
+			"after an Attach to an unknown machine": claimed().attach(mooring.ErrMachineUnknown).listOther().listOther(),
 		},
 		actualstate.NotAbsent: {
-			"never seen, and listed elsewhere":      twice(newListed(), map[string][]string{"data": {"i-n1"}, "other": {"i-n1"}}),
+			"never seen, and listed elsewhere":      twice(newListed().listOther().after(time.Minute), map[string][]string{"data": {"i-n1"}, "other": {"i-n1"}}),
 			"never seen":                            newListed().list().list(),
 			"missing once":                          seen().list(),
 			"not twice running":                     seen().list().list("i-n0").list(),
@@ -115,11 +122,13 @@ func TestWhenAnAbsenceIsCredible(t *testing.T) {
 }
 
 func TestAnEarlierLeadersAttachGetsTimeToBeListed(t *testing.T) {
-	l, va := newListed(), attached()
-	va.Status.Attached = false
-	l.SetVolumeAttachment(va, now)
-	expect(t, l.listOther().listOther().Absence(here) == actualstate.NotAbsent, "no absence at first")
-	expect(t, l.after(30*time.Second).listOther().listOther().Absence(here) == actualstate.AbsentIfUnmounted, "one later")
+	for _, confirmed := range []bool{false, true} {
+		l, va := newListed(), attached()
+		va.Status.Attached = confirmed
+		l.SetVolumeAttachment(va, now)
+		expect(t, l.listOther().listOther().Absence(here) == actualstate.NotAbsent, "no absence at first")
+		expect(t, l.after(30*time.Second).listOther().listOther().Absence(here) == actualstate.AbsentIfUnmounted, "one later")
+	}
 }
 
 func TestTheGapsBetweenRepeatedAttachesDouble(t *testing.T) {
@@ -180,11 +189,6 @@ func TestAThrottledDetachHasNotFailed(t *testing.T) {
 
 func TestWhenAMachineCountsAsUnknown(t *testing.T) {
 	unknown := mooring.ErrMachineUnknown
-	claimed := func() *listed {
-		l := newListed()
-		l.Claimed(here)
-		return l
-	}
 	for name, c := range map[string]struct {
 		*listed
 		want bool

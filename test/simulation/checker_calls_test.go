@@ -51,6 +51,7 @@ func (c *checker) attachBegins(who string, a mooring.Attachment) func(error) {
 		defer c.mu.Unlock()
 		c.log("%s attached %s to %s: %v", who, r.handle, r.machine, err)
 		e.calling--
+		e.cameToNothing = err != nil && !slices.Contains(c.cloud.Disks(r.machine), r.handle)
 		e.confirmed = e.confirmed || err == nil && e.lastDetach < call
 	}
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/k8s-mooring/mooring/fake"
 	"github.com/k8s-mooring/mooring/internal/pause"
+	"github.com/k8s-mooring/mooring/internal/record"
 )
 
 const (
@@ -41,6 +42,8 @@ type exposure struct {
 	// detachFailed is true once a Detach has, and calling counts the calls in flight.
 	detachFailed bool
 	calling      int
+	// cameToNothing is true if the volume was not on the machine when the last Attach had failed.
+	cameToNothing bool
 	// detachEnded is when the last Detach did.
 	detachEnded time.Time
 }
@@ -355,12 +358,15 @@ func (c *checker) isClaimed(p placement) bool {
 
 func (c *checker) checkRecorded(r route, e *exposure) {
 	for name, va := range c.records {
-		if strings.HasPrefix(name, recordName(r.handle, e.node)) && slices.Contains(va.Finalizers, finalizer) && physical(va.Annotations[nodeIDKey]) == r.machine {
+		// A Detach goes to the former ID too.
+		saved, _ := record.ParseSaved(va.Annotations[record.KeyRecord])
+		names := physical(va.Annotations[nodeIDKey]) == r.machine || physical(saved.FormerNodeID) == r.machine
+		if strings.HasPrefix(name, recordName(r.handle, e.node)) && slices.Contains(va.Finalizers, finalizer) && names {
 			return
 		}
 	}
 	// A Detach that can never succeed may be given up, but only if the volume is in truth off the machine for good.
-	if e.detachFailed && e.calling == 0 && !slices.Contains(c.cloud.Disks(r.machine), r.handle) {
+	if e.detachFailed && e.calling == 0 && (e.cameToNothing || !slices.Contains(c.cloud.Disks(r.machine), r.handle)) {
 		// An Attach that lands after a later call has returned breaks the backend's contract, which S1 and S3 assume.
 		c.contractBroken = c.contractBroken || c.cloud.MayHave(r.handle, r.machine)
 		delete(c.exposed, r)
