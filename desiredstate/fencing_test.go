@@ -2,6 +2,7 @@ package desiredstate_test
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -18,13 +19,11 @@ func says(value string) map[string]string {
 	return map[string]string{mooring.AnnotationDetachFences: value}
 }
 
-func ofClass(c *desiredstate.Cache, class string, annotations map[string]string) (volume *desiredstate.Volume) {
+func ofClass(c *desiredstate.Cache, class string, annotations map[string]string) *desiredstate.Volume {
 	pv, _ := objects.Bound("data", objects.Spec(driver, "vol-1"))
 	pv.Spec.StorageClassName, pv.Annotations = class, annotations
 	c.SetPersistentVolume(pv)
-	for volume = range c.Volumes("vol-1") {
-	}
-	return volume
+	return slices.Collect(maps.Keys(maps.Collect(c.Volumes("vol-1"))))[0]
 }
 
 func TestWhoSaysWhetherADetachFences(t *testing.T) {
