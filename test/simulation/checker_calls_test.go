@@ -94,7 +94,7 @@ func (c *checker) detachBegins(who string, a mooring.Attachment) func(error) {
 		return p.handle == r.handle && p.node != node && c.podsEver[[2]string{p.handle, p.node}] > 0 && c.wasAttached(p)
 	})
 	// A renamed machine gets a call under each ID, on one decision.
-	secondID := c.exposed[r] != nil && c.exposed[r].detachEnded.Equal(time.Now())
+	secondID := c.detachEnded[r].Equal(time.Now())
 	if record != nil && record.Status.Attached && !contested && !secondID && ownsName && !n.liveSince.IsZero() && n.liveSince.Before(c.horizon(who, "nodes", "csinodes")) {
 		for name, pod := range c.pods {
 			if pod.Spec.NodeName == node && holdsVolumes(pod) && slices.Contains(claimsOf(pod), r.handle) && c.podSince[name].Before(c.horizon(who, "pods")) {
@@ -116,8 +116,8 @@ func (c *checker) detachBegins(who string, a mooring.Attachment) func(error) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.log("%s detached %s from %s: %v", who, r.handle, r.machine, err)
-		if e != nil && err != nil {
-			e.detachFailed, e.detachEnded = true, time.Now()
+		if c.detachEnded[r] = time.Now(); e != nil && err != nil {
+			e.detachFailed = true
 		}
 		if e != nil && err == nil && e.lastAttach < call && c.exposed[r] == e {
 			delete(c.exposed, r)

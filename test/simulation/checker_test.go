@@ -44,8 +44,6 @@ type exposure struct {
 	calling      int
 	// cameToNothing is true if the volume was not on the machine when the last Attach had failed.
 	cameToNothing bool
-	// detachEnded is when the last Detach did.
-	detachEnded time.Time
 }
 
 type nodeTruth struct {
@@ -80,6 +78,7 @@ type checker struct {
 	exposed     map[route]*exposure
 	dead        map[route]*deadMount
 	lastGood    map[[2]string]time.Time // volume and node, to when an attach there was last confirmed
+	detachEnded map[route]time.Time
 	calls       int
 	writes      int
 	outageSince time.Time
@@ -115,7 +114,7 @@ func newChecker(cluster *fake.Cluster, lease time.Duration) *checker {
 		nodes: map[string]*nodeTruth{}, records: map[string]*storagev1.VolumeAttachment{},
 		pods: map[string]*v1.Pod{}, podSince: map[string]time.Time{}, podsEver: map[[2]string]int{},
 		exposed: map[route]*exposure{}, dead: map[route]*deadMount{}, runs: map[string]run{},
-		lastGood: map[[2]string]time.Time{}, removing: map[string]bool{},
+		lastGood: map[[2]string]time.Time{}, removing: map[string]bool{}, detachEnded: map[route]time.Time{},
 		claimedAt: map[placement]int{}, misses: map[sight][]misses{}, bound: map[string]int{}, changed: make(chan struct{}, 1),
 	}
 	cluster.API().Observe(c.observe)
