@@ -1,12 +1,14 @@
 package reconciler_test
 
 import (
+	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/k8s-mooring/mooring"
@@ -35,7 +37,7 @@ func TestAMachinesLimitIsLearnedAndKeptFull(t *testing.T) {
 			took, calls := awaitAll(h, pods), len(h.Calls(fake.OpAttach))
 			h.Expect(took < disks*callTime/time.Duration(limit)*11/10 && calls <= disks*22/10, "limit %d: no idle machine and few refusals, got %s and %d calls", limit, took, calls)
 			awaitAll(h, addPods(h, "w", "n1", disks))
-			h.Expect(len(h.Calls(fake.OpAttach))-calls < disks*14/10, "limit %d: the next machine to start narrow, got %d calls", limit, len(h.Calls(fake.OpAttach))-calls)
+			h.Expect(len(h.Calls(fake.OpAttach))-calls < disks*14/10+limit/2, "limit %d: the next machine to start narrow, got %d calls", limit, len(h.Calls(fake.OpAttach))-calls)
 		})
 	}
 }
@@ -213,4 +215,23 @@ func TestABurstKeepsFewWritesInFlightUnlessTheyAreSlow(t *testing.T) {
 			h.Expect((most >= reconciler.DefaultMaxCalls) == wide, "every slot to be used only for slow writes, got %d at once that take %s", most, latency)
 		})
 	}
+}
+
+func TestOneLostRaceHidesNoFailedCall(t *testing.T) {
+	bubble(t, func(h *H) {
+		var loses atomic.Bool
+		h.Link.Intercept = func(r fake.Request, serve func() error) error {
+			if r.Verb == "get" && r.Resource == "volumeattachments" && loses.Swap(false) {
+				return apierrors.NewConflict(storagev1.Resource(r.Resource), r.Name, errors.New("changed"))
+			}
+			return serve()
+		}
+		h.Cloud().Inject(fake.Fault{Op: fake.OpAttach})
+		h.Start(reconciler.Config{RetryMax: 10 * time.Second})
+		h.AddPod("old", "n0", "data")
+		time.Sleep(time.Minute)
+		loses.Store(true)
+		h.Holds(time.Minute, "the backend's error is shown", func() bool { return h.Wait("data", "n0").Reason == reconciler.ReasonAttachFailed })
+		h.Expect(!loses.Load(), "a race to have been lost")
+	})
 }

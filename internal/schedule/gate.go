@@ -168,7 +168,7 @@ func (s *Scheduler) place(m *machine, now time.Time) {
 		}
 		s.slots.waiting = s.slots.waiting[1:]
 		j.enter(calling, true)
-		j.began, j.crowd, j.answeredBefore = now, j.machine.inFlight()-1, j.machine.answered
+		j.began, j.width, j.crowd, j.answeredBefore = now, j.machine.places, j.machine.inFlight()-1, j.machine.answered
 		pause.Signal(j.granted)
 	}
 }

@@ -28,8 +28,8 @@ type pace struct {
 // attempt is a job's latest call.
 type attempt struct {
 	began time.Time
-	// crowd is how many others were in flight as it began, and answeredBefore how many had been answered.
-	crowd, answeredBefore int
+	// As it began, the machine had so many places, other calls in flight, and calls answered.
+	width, crowd, answeredBefore int
 	// refused is true once the job has been refused for lack of a place. The machine then had taken so many.
 	refused bool
 	taken   int
@@ -135,7 +135,8 @@ func (s *Scheduler) succeeded(j *Job) {
 	case j.refused && m.narrowed && m.narrowest() < m.places:
 		m.places, m.streak, m.patience = m.narrowest(), 0, min(m.patience*8, 1024)
 		s.taught = m.places
-	case m.inFlight()+1 >= m.places && len(m.refused) == 0 && (len(m.waiting) > 0 || m.places > s.taught):
+	// A call from before the last widening says nothing of the new width, whose refusals may still be on their way.
+	case j.width == m.places && m.inFlight()+1 >= m.places && len(m.refused) == 0 && (len(m.waiting) > 0 || m.places > s.taught):
 		if m.streak++; m.streak >= m.patience {
 			// This width has been borne out, so new machines may start from it.
 			s.taught = max(s.taught, m.places)

@@ -49,7 +49,7 @@ func (q *queue) pop() (t *ticket) {
 func (s *Scheduler) laneFor(e *entry, now time.Time) laneID {
 	// One that keeps failing may hang, and would then use up the reserve.
 	const rescueTries = 3
-	switch retries := e.failed == e.Action && !e.stale; {
+	switch retries := e.failed == e.Action && e.races == 0; {
 	case s.memory.isRescue(e.Task, now) && (!retries || e.failures < rescueTries):
 		return rescueLane
 	case retries:

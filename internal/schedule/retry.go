@@ -28,8 +28,8 @@ type retry struct {
 	backoff  time.Time
 	// asked is the earliest retry that the backend has allowed. Nothing shortens it.
 	asked time.Time
-	// stale is true if the failure only means that a cache was behind.
-	stale bool
+	// races counts the failures in a row that only mean that a cache was behind. They are not among failures.
+	races int
 	// forgiven is true if something that could help changed while the action ran.
 	forgiven bool
 	// awaitsTurn is true if it is among its machine's full, and has not been given the turn.
@@ -70,7 +70,7 @@ func (e *entry) status() Status {
 	if e.failed != e.Action {
 		return Status{}
 	}
-	return Status{Failure: e.failure, Failures: e.failures}
+	return Status{Failure: e.failure, Races: e.races}
 }
 
 // settle takes in the result of an action.
@@ -98,13 +98,19 @@ func (s *Scheduler) settle(j *Job, err error, now time.Time) {
 		return
 	}
 	if e.failed != j.Action {
-		e.failed, e.failures = j.Action, 0
+		e.failed, e.failures, e.races = j.Action, 0, 0
 	}
-	e.failures, e.failure, e.failedAt, e.asked = e.failures+1, err, now, time.Time{}
-	_, called := errors.AsType[CallError](err)
-	e.stale, e.backoff = !called && apierr.Stale(err), now.Add(apierr.Delay(err, e.failures))
-	if called {
+	e.failure, e.failedAt, e.asked = err, now, time.Time{}
+	switch _, called := errors.AsType[CallError](err); {
+	case called:
+		e.failures, e.races = e.failures+1, 0
 		e.backoff = now.Add(pause.Backoff(e.failures, s.limits.RetryInitial, s.limits.RetryMax))
+	case apierr.Stale(err):
+		e.races++
+		e.backoff = now.Add(apierr.Delay(err, e.races))
+	default:
+		e.failures, e.races = e.failures+1, 0
+		e.backoff = now.Add(apierr.Delay(err, e.failures))
 	}
 	if asked, ok := errors.AsType[*mooring.RetryAfterError](err); ok {
 		e.asked = now.Add(asked.Delay)

@@ -58,9 +58,9 @@ type Status struct {
 	Busy bool
 	// Behind is true if it waits for its machine's other calls.
 	Behind bool
-	// Failure is the error that it is backing off from, or nil. Failures counts those in a row.
-	Failure  error
-	Failures int
+	// Failure is the error that it is backing off from, or nil. Races counts the last failures that only mean that a cache was behind.
+	Failure error
+	Races   int
 }
 
 // Scheduler is safe for concurrent use. It runs no goroutine: it signals wake when [Scheduler.Due] or [Scheduler.Start] may have something.
@@ -141,7 +141,7 @@ func (s *Scheduler) Want(t Task) Status {
 	e, now := s.entry(t.Placement), s.clock.Now()
 	before := e.Action
 	if e.Task = t; e.target != t.Target {
-		e.target, e.failures = t.Target, 0
+		e.target, e.failures, e.races = t.Target, 0, 0
 		e.forgive()
 	}
 	if at := alarm.Later(t.NotBefore, s.retryAt(e)); at.After(now) {

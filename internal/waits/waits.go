@@ -10,7 +10,6 @@ import (
 
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/desiredstate"
-	"github.com/k8s-mooring/mooring/internal/apierr"
 	"github.com/k8s-mooring/mooring/internal/eventsink"
 	"github.com/k8s-mooring/mooring/internal/plan"
 	"github.com/k8s-mooring/mooring/internal/schedule"
@@ -56,7 +55,7 @@ func (b *Board) Post(v plan.View, step *plan.Step, status schedule.Status) (chan
 	case status.Behind && step.Action != plan.None:
 		wait = plan.WaitFor(plan.ReasonQueued, p.Node, "queued behind this machine's other calls")
 	// One lost race is no reason to wait.
-	case status.Failure != nil && (called || status.Failures > 1 || !apierr.Stale(status.Failure)):
+	case status.Failure != nil && status.Races != 1:
 		wait = forFailure(step, status.Failure, called)
 	// The last wait stands while its action is tried again.
 	case (status.Busy || step.Action != plan.None) && before.Reason != plan.ReasonQueued:

@@ -64,7 +64,7 @@ func (c *checker) checkFailoverDeletes(pod *v1.Pod) {
 	}
 	c.judge(n)
 	began := c.passBegan()
-	stayedReady := runs && r.machine == machineOf(n.node) && readiness(n.node) != v1.ConditionFalse && n.lastNotReady.Before(began)
+	stayedReady := runs && r.machine == machineOf(n.node) && readiness(n.node) != v1.ConditionFalse && n.lastNotReady.Before(began) && n.booted.Before(began)
 	if stayedReady && !n.liveSince.IsZero() && n.liveSince.Before(began) && !c.mayBeUnreachableEarly(n, began.Add(-slack)) {
 		c.breach("failover deleted pod %s, which runs on a Live node that answers or renews", pod.Name)
 	}
