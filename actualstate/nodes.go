@@ -171,7 +171,7 @@ func (c *Cache) Sweep(now time.Time) (changed []mooring.Placement) {
 }
 
 func handlesOf[T any](driver string, entries []T, name func(T) v1.UniqueVolumeName) []string {
-	var handles []string
+	handles := make([]string, 0, len(entries))
 	for _, entry := range entries {
 		if owner, handle, ok := mooring.ParseUniqueName(name(entry)); ok && owner == driver {
 			handles = append(handles, handle)

@@ -37,7 +37,9 @@ func TestAMachinesLimitIsLearnedAndKeptFull(t *testing.T) {
 			took, calls := awaitAll(h, pods), len(h.Calls(fake.OpAttach))
 			h.Expect(took < disks*callTime/time.Duration(limit)*11/10 && calls <= disks*22/10, "limit %d: no idle machine and few refusals, got %s and %d calls", limit, took, calls)
 			awaitAll(h, addPods(h, "w", "n1", disks))
-			h.Expect(len(h.Calls(fake.OpAttach))-calls < disks*14/10+limit/2, "limit %d: the next machine to start narrow, got %d calls", limit, len(h.Calls(fake.OpAttach))-calls)
+			later := h.Calls(fake.OpAttach)[calls:]
+			atFirst := slices.IndexFunc(later, func(c fake.Call) bool { return c.At.Sub(later[0].At) > callTime/2 })
+			h.Expect(atFirst <= limit, "limit %d: the next machine to start narrow, got %d calls at once", limit, atFirst)
 		})
 	}
 }
