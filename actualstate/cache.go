@@ -104,8 +104,8 @@ func (c *Cache) Names(persistentVolume string) bool {
 // Nodes yields the nodes on which the volume has a record.
 func (c *Cache) Nodes(handle string) iter.Seq[string] { return c.nodesByHandle.Values(handle) }
 
-// Holds reports whether any volume has a record on the node.
-func (c *Cache) Holds(node string) bool { return c.handlesByNode.Len(node) > 0 }
+// Holders yields the nodes on which any volume has a record.
+func (c *Cache) Holders() iter.Seq[string] { return c.handlesByNode.Keys() }
 
 // On returns the placements that have a record on a node.
 func (c *Cache) On(node string) []mooring.Placement {

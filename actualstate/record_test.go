@@ -40,10 +40,10 @@ func TestTheNameOfARecordTellsItsKind(t *testing.T) {
 		cache.SetPersistentVolume(volume("data"))
 		cache.SetVolumeAttachment(va, now)
 		r, identified := cache.Record(va.Name), want != actualstate.Unidentified
-		if r.Kind != want || r.Claimed() != (want != actualstate.Alias) || slices.Contains(slices.Collect(cache.Sources("data")), r) != identified || cache.Holds("n1") != (va == copied) {
+		if r.Kind != want || r.Claimed() != (want != actualstate.Alias) || slices.Contains(slices.Collect(cache.Sources("data")), r) != identified || slices.Contains(slices.Collect(cache.Holders()), "n1") != (va == copied) {
 			t.Errorf("%s: got %+v, want kind %d", va.Name, r, want)
 		}
-		if changed := cache.DeleteVolumeAttachment(va.Name); len(changed) != 1 || cache.Holds(r.Node) || len(slices.Collect(cache.Sources("data"))) > 0 {
+		if changed := cache.DeleteVolumeAttachment(va.Name); len(changed) != 1 || len(slices.Collect(cache.Holders())) > 0 || len(slices.Collect(cache.Sources("data"))) > 0 {
 			t.Errorf("%s: its deletion changed %v", va.Name, changed)
 		}
 	}

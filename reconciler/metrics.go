@@ -60,10 +60,8 @@ func (c *Controller) stats(s *cluster.State) Stats {
 	}
 	machines := s.Actual.Machines()
 	stats.Braked, _, _ = machines.Brake()
-	for name := range machines.Names() {
-		if s.Actual.Holds(name) {
-			stats.Nodes[machines.Judge(name).State]++
-		}
+	for name := range s.Actual.Holders() {
+		stats.Nodes[machines.Judge(name).State]++
 	}
 	for way, nodes := range c.examiner.Uncovered(s) {
 		stats.Uncovered[string(way)] = len(nodes)

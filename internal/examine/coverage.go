@@ -24,8 +24,8 @@ func (e *Examiner) Uncovered(s *cluster.State) map[machine.Way][]string {
 			continue
 		}
 		var names []string
-		for name := range s.Actual.Machines().Names() {
-			if s.Actual.Holds(name) && s.Actual.Machines().Uncovered(name, way) {
+		for name := range s.Actual.Holders() {
+			if s.Actual.Machines().Uncovered(name, way) {
 				names = append(names, name)
 			}
 		}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -85,12 +86,15 @@ func newCluster(b *testing.B, disks int) *cluster {
 	return c
 }
 
-// census is a reconciler.Metrics that keeps only the way to the Stats.
-type census struct{ stats func() reconciler.Stats }
+// census is a reconciler.Metrics that keeps only the way to the Stats, and a count.
+type census struct {
+	stats  func() reconciler.Stats
+	forced atomic.Int64
+}
 
 func (c *census) Observe(stats func() reconciler.Stats) { c.stats = stats }
 func (*census) Operation(string, time.Duration, error)  {}
-func (*census) ForcedDetach(mooring.Proof)              {}
+func (c *census) ForcedDetach(mooring.Proof)            { c.forced.Add(1) }
 
 func (c *census) attached() int { return c.stats().Attachments[actualstate.Attached] }
 

@@ -146,6 +146,8 @@ func BenchmarkAFifthOfTheNodesLostAtOnce(b *testing.B) {
 		for i := range lost * disksPerNode {
 			check(c.CoreV1().Pods(fake.Namespace).Delete(ctx, diskName(i), *metav1.NewDeleteOptions(0)))
 		}
+		// Stats looks at every node, so polling it all along would be much of the time.
+		await(func() bool { return int(counts.forced.Load()) >= lost*disksPerNode })
 		await(func() bool {
 			stats := counts.stats().Attachments
 			return stats["attached"] == disks-lost*disksPerNode && stats["detaching"] == 0
