@@ -85,7 +85,7 @@ func say(out io.Writer, s string) { _, _ = io.WriteString(out, s) }
 
 const (
 	// The sidecar's heap is mostly long-lived caches, so the default of twice their size is room that is never needed.
-	sidecarGCPercent = 50
+	sidecarGCPercent = 40
 	// A command keeps nearly all that it reads until it ends, so a collection finds little.
 	commandGCPercent = 400
 )

@@ -54,3 +54,14 @@ func TestNoMountOutlastsAnotherBootOrSystem(t *testing.T) {
 func identify(nodeID, providerID string, uid types.UID, boot, system string) machine.Identity {
 	return machine.Identity{NodeID: nodeID, ProviderID: providerID, NodeUID: uid, BootID: boot, SystemUUID: system}
 }
+
+func TestWhichRelationsContinueAndWhichDisplace(t *testing.T) {
+	for relation, want := range map[machine.Relation][2]bool{
+		machine.Same: {true, false}, machine.Rebooted: {true, false}, machine.Recreated: {true, false},
+		machine.Either: {false, true}, machine.Other: {false, true}, machine.Unregistered: {}, machine.Gone: {},
+	} {
+		if got := [2]bool{relation.Continues(), relation.Displaces()}; got != want {
+			t.Errorf("%s: got %v, want %v", relation, got, want)
+		}
+	}
+}

@@ -7,6 +7,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/internal/machine"
 )
 
@@ -138,5 +139,81 @@ func TestAPublishedVerdictHoldsUntilTheNextRenewal(t *testing.T) {
 		if reader.verdict() != leader.verdict() || later.verdict() != "Live" {
 			t.Errorf("%s is read as %s, and after a renewal as %s", leader.verdict(), reader.verdict(), later.verdict())
 		}
+	}
+}
+
+func TestWhenTheNextLookIsDue(t *testing.T) {
+	for name, c := range map[string]struct {
+		*cluster
+		way  machine.Way
+		want time.Duration
+	}{
+		"a first look that failed":       {four().look(ask, failed), ask, 2 * time.Second},
+		"one that keeps failing":         {four().renewing().look(ask, slices.Repeat([]machine.Finding{failed}, 12)...), ask, 5 * time.Minute},
+		"a probe that was answered":      {known(probe).look(probe, alive), probe, overdue / 10},
+		"a probe that was not":           {known(probe).look(probe, missed), probe, 0},
+		"probes that have had their say": {known(probe).unanswered(), probe, (overdue + slack) / 10},
+		"a probe after an hour":          {known(probe).after(time.Hour).look(probe, alive), probe, 30 * time.Second},
+		"the second answer of off":       {known(ask).after(time.Hour).look(ask, missed), ask, slack},
+		"the third":                      {known(ask).after(time.Hour).look(ask, missed, missed), ask, 30 * time.Second},
+		"after an error in between":      {known(ask).after(time.Hour).look(ask, missed, failed), ask, 30 * time.Second},
+	} {
+		if look, due := c.next(c.way); !due || look.At.Sub(c.now).Round(time.Millisecond) != c.want {
+			t.Errorf("%s: the next look is in %s (%t), want %s", name, look.At.Sub(c.now), due, c.want)
+		}
+	}
+}
+
+func TestALookGoesToTheMachineThatHadTheNodeID(t *testing.T) {
+	c := four().deleted(true).edit("n0", func(n *v1.Node) { n.UID, n.Status.Addresses[0].Address = "next", "192.0.2.9" })
+	c.SetNodeID("n0", "i-next", "", c.now)
+	for machineID, want := range map[mooring.Machine]string{
+		{NodeName: "n0", NodeID: "i-next"}:  "192.0.2.9:10250",
+		{NodeName: "n0", NodeID: "i-n0"}:    "192.0.2.0:10250",
+		{NodeName: "n0", NodeID: "i-older"}: "",
+	} {
+		if look, _ := c.NextLook(machineID, ask, slack); look.Address != want || look.Overdue == (machineID.NodeID == "i-next") {
+			t.Errorf("%+v: got %+v, want %q", machineID, look, want)
+		}
+	}
+	for _, unknown := range []mooring.Machine{{NodeName: "n0"}, {NodeName: "other", NodeID: "i-other"}} {
+		if _, due := c.NextLook(unknown, ask, slack); due {
+			t.Errorf("%+v is looked at", unknown)
+		}
+	}
+}
+
+func TestReadyUnknownMakesALookUrgentOnlyWithNoLease(t *testing.T) {
+	leaseless := func() *cluster {
+		c := four()
+		c.Tracker = machine.NewTracker()
+		c.SetNodeID("n0", "i-n0", "", c.now)
+		return c.ready(v1.ConditionTrue, "n0")
+	}
+	for c, want := range map[*cluster]bool{leaseless(): false, leaseless().unknown(): true, four().unknown(): false} {
+		if look, _ := c.next(ask); look.Overdue != want {
+			t.Errorf("got %+v", look)
+		}
+	}
+}
+
+func TestOneLongProbeCannotPassForSeveral(t *testing.T) {
+	for probes, took := range map[int]time.Duration{1: time.Minute, 2 * machine.ProbesPerSlack: slack / 10} {
+		c := known(probe)
+		for range probes {
+			look, _ := c.next(probe)
+			began := c.now
+			if c.SetFinding(look, missed, began, c.after(took).now, slack) {
+				t.Errorf("%d probes of %s each are enough", probes, took)
+			}
+		}
+	}
+}
+
+func TestOnlyAFindingThatBearsOnTheVerdictIsAChange(t *testing.T) {
+	c := known(ask)
+	c.TakeChanged()
+	if idle, off := c.look(ask, alive).TakeChanged(), c.look(ask, missed).TakeChanged(); idle != nil || !slices.Contains(off, "n0") {
+		t.Errorf("changed %v and %v", idle, off)
 	}
 }

@@ -77,6 +77,11 @@ func (c *cluster) ready(status v1.ConditionStatus, names ...string) *cluster {
 	return c
 }
 
+func (c *cluster) renewing() *cluster {
+	c.silent = nil
+	return c
+}
+
 func (c *cluster) unknown() *cluster { return c.ready(v1.ConditionUnknown, "n0") }
 
 func (c *cluster) taint(key string, names ...string) *cluster {
@@ -257,4 +262,14 @@ func FuzzADamagedMarkIsNoMark(f *testing.F) {
 			t.Errorf("%q counts as a mark", mark)
 		}
 	})
+}
+
+func TestALeaseLastsAsLongAsItSays(t *testing.T) {
+	for stated, lasts := range map[time.Duration]time.Duration{4 * time.Second: 4 * time.Second, time.Hour: time.Hour, 0: leaseDuration} {
+		c := four().unknown()
+		c.SetLease(objects.Lease("n0", c.now, stated), c.now)
+		if before, after := c.after(lasts-1).verdict(), c.after(1).verdict(); before != "Suspect" || after != "Unreachable" {
+			t.Errorf("%s: got %s, and then %s", stated, before, after)
+		}
+	}
 }
