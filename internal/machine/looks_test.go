@@ -217,3 +217,56 @@ func TestOnlyAFindingThatBearsOnTheVerdictIsAChange(t *testing.T) {
 		t.Errorf("changed %v and %v", idle, off)
 	}
 }
+
+func TestWhatWasSeenOfAMachineLastsUntilItsAddressChanges(t *testing.T) {
+	same := known(probe).edit("n0", func(n *v1.Node) { n.Labels = map[string]string{"new": "label"} })
+	same.SetNodeID("n0", "i-n0", "", same.now)
+	expectVerdicts(t, map[string]map[string]*cluster{
+		"Unreachable early": {"with a new label": same.unanswered()},
+		"Live":              {"at a new address": known(probe).edit("n0", func(n *v1.Node) { n.Status.Addresses[0].Address = "192.0.2.9" }).unanswered()},
+	})
+	if _, due := four().edit("n0", func(n *v1.Node) { n.Status.DaemonEndpoints.KubeletEndpoint.Port = 0 }).next(probe); due {
+		t.Error("a kubelet with no port is probed")
+	}
+}
+
+func TestANamesakesNodeChangesWhenTheEarlierMachineHasBeenOffForLong(t *testing.T) {
+	for found, want := range map[machine.Finding]mooring.NodeState{missed: mooring.Down, alive: mooring.Vanished} {
+		c := four().renewing().edit("n0", func(n *v1.Node) { n.UID = "next" })
+		c.SetNodeID("n0", "i-next", "", c.now)
+		look, _ := c.NextLook(mooring.Machine{NodeName: "n0", NodeID: "i-n0"}, ask, slack)
+		c.SetFinding(look, found, c.after(time.Second).now, c.now, slack)
+		c.TakeChanged()
+		changed := slices.Contains(c.after(leaseDuration).TakeChanged(), "n0")
+		if got := c.JudgeEarlier("n0", "i-n0", true).State; got != want || changed != (want == mooring.Down) {
+			t.Errorf("found %s: got %s, and changed: %t", found, got, changed)
+		}
+	}
+}
+
+func TestMostOtherNodesMustHaveRenewedSinceThisOneFellDue(t *testing.T) {
+	with := func(size int, silent ...string) *cluster {
+		c := newCluster(size)
+		c.silent = append(c.silent, silent...)
+		return c
+	}
+	stopped := with(4).after(5 * time.Second)
+	stopped.silent = []string{"n0", "n1", "n2", "n3"}
+	for want, clusters := range map[bool]map[string]*cluster{
+		true: {
+			"two of three":                     with(4, "n1").after(overdue),
+			"the only one that is not stopped": with(4, "n1", "n2").taint(shutdown, "n1", "n2").after(overdue),
+		},
+		false: {
+			"one of two":                with(3, "n1").after(overdue),
+			"all, but only before":      stopped.after(overdue),
+			"none since it was deleted": with(4).after(overdue).deleted(true),
+		},
+	} {
+		for name, c := range clusters {
+			if c.OthersRenewed("n0") != want {
+				t.Errorf("%s: got %t", name, !want)
+			}
+		}
+	}
+}

@@ -1,6 +1,7 @@
 package machine_test
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -162,6 +163,7 @@ func TestEachRowOfTheNodeStateTable(t *testing.T) {
 			"deleted while renewing": four().unknown().deleted(true).after(time.Hour),
 			"deleted unseen":         four().unknown().after(leaseDuration).deleted(false),
 			"never seen":             newCluster(0),
+			"the last of all":        newCluster(1).deleted(true),
 		},
 		"Vanished braked": {"with most others silent": four().deleted(true).brake()},
 		"Down Taint": {
@@ -201,6 +203,9 @@ func TestWhenTheBrakeIsOn(t *testing.T) {
 		for name, c := range clusters {
 			if on, silent, nodes := c.Brake(); on != want {
 				t.Errorf("%s: the brake is on: %t, with %d of %d", name, on, silent, nodes)
+			}
+			if next := c.Next(); !next.IsZero() && !next.After(c.now) {
+				t.Errorf("%s: the next change is in the past", name)
 			}
 		}
 	}
@@ -270,6 +275,51 @@ func TestALeaseLastsAsLongAsItSays(t *testing.T) {
 		c.SetLease(objects.Lease("n0", c.now, stated), c.now)
 		if before, after := c.after(lasts-1).verdict(), c.after(1).verdict(); before != "Suspect" || after != "Unreachable" {
 			t.Errorf("%s: got %s, and then %s", stated, before, after)
+		}
+	}
+}
+
+func TestAMarkHoldsOnlyForItsOwnNodeAndVersion(t *testing.T) {
+	for name, c := range map[string]*cluster{
+		"copied to a namesake": four().mark().edit("n0", func(n *v1.Node) { n.UID = "next" }),
+		"of another version": four().mark().edit("n0", func(n *v1.Node) {
+			n.Annotations[record.KeyDown] = strings.Replace(n.Annotations[record.KeyDown], `"v":1`, `"v":9`, 1)
+		}),
+	} {
+		if c.verdict() != "Live" {
+			t.Errorf("%s: got %s", name, c.verdict())
+		}
+	}
+}
+
+func TestWaitsCountFromWhenTheMachineWasFirstInDoubt(t *testing.T) {
+	mentioned, deleted, unseen := newCluster(0), four(), four().unknown().after(leaseDuration)
+	began := mentioned.now
+	mentioned.Mention("n0", began)
+	mentioned.Mention("n0", began.Add(time.Second))
+	if v := mentioned.Judge("n0"); !v.Since.Equal(began) || !v.Displaced.Equal(began) {
+		t.Errorf("a name with no Node: got %+v", v)
+	}
+	for _, c := range []*cluster{deleted.after(time.Second).deleted(true), unseen.after(time.Second).deleted(false)} {
+		if v := c.JudgeEarlier("n0", "i-n0", true); !v.Since.Equal(c.now) {
+			t.Errorf("a Node that was deleted at %s: got %+v", c.now, v)
+		}
+	}
+}
+
+func TestANodeIDCountsOnlyForTheNodeThatOwnsIt(t *testing.T) {
+	for owner, want := range map[types.UID]string{"": "i-next", "n0": "i-next", "an earlier Node": ""} {
+		c := four()
+		if c.SetNodeID("n0", "i-next", owner, c.now); c.Present("n0").NodeID != want || c.Last("n0").NodeID != cmp.Or(want, "i-n0") {
+			t.Errorf("owned by %q: got %+v, and last %+v", owner, c.Present("n0"), c.Last("n0"))
+		}
+	}
+}
+
+func TestTheGroundsTellProbesFromKubernetesWord(t *testing.T) {
+	for word, c := range map[string]*cluster{"port": known(probe).unanswered(), "Ready=Unknown": four().unknown().after(leaseDuration)} {
+		if got := c.Judge("n0").Grounds(); !strings.Contains(got, word) {
+			t.Errorf("got %q, want %q in it", got, word)
 		}
 	}
 }
