@@ -268,3 +268,32 @@ func FuzzWhatIsSavedIsReadBack(f *testing.F) {
 		}
 	})
 }
+
+func TestANodeIsRememberedWhileItExistsOrHasARecord(t *testing.T) {
+	exists, recorded := actualstate.New(driver, nil), actualstate.New(driver, nil)
+	exists.SetNode(node(), now)
+	recorded.SetVolumeAttachment(attached(), now)
+	for _, cache := range []*actualstate.Cache{exists, recorded} {
+		cache.Sweep(now)
+		cache.Sweep(now.Add(2 * time.Hour))
+		expect(t, len(slices.Collect(cache.Machines().Names())) == 1, "it to be kept")
+	}
+}
+
+func TestADeadMountIsOnlyOnTheMachineThatHadIt(t *testing.T) {
+	forced := func(boot string) *history {
+		h := newHistory().editNode(func(n *v1.Node) { n.Status.NodeInfo.BootID = boot }).saves(func(s *actualstate.Saved) { s.BootID = boot })
+		h.AddDeadMount(here, h.now)
+		expect(t, h.DeadMount(here, h.now), "a dead mount")
+		return h
+	}
+	for name, h := range map[string]*history{
+		"a deleted Node":                  forced(bootID).deleted(),
+		"a namesake that gives no boot":   forced(bootID).deleted().registers(""),
+		"a namesake, if neither gave one": forced("").deleted().registers(""),
+		"a namesake with the same count":  forced("7").deleted().registers("7").id("i-next"),
+	} {
+		expect(t, !h.DeadMount(here, h.now), "no dead mount on "+name)
+	}
+	expect(t, !forced("").DeadMount(mooring.Placement{Handle: "other", Node: "n0"}, now), "none of another volume")
+}

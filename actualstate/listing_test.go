@@ -7,8 +7,11 @@ import (
 	"testing"
 	"time"
 
+	storagev1 "k8s.io/api/storage/v1"
+
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/actualstate"
+	"github.com/k8s-mooring/mooring/internal/record"
 	"github.com/k8s-mooring/mooring/test/objects"
 )
 
@@ -197,12 +200,65 @@ func TestWhenAMachineCountsAsUnknown(t *testing.T) {
 		"one may have taken effect":   {claimed().attach(errFailed).attach(unknown).detach(unknown), false},
 		"an earlier leader's may":     {newListed().attach(unknown).detach(unknown), false},
 		"the Detach says otherwise":   {claimed().attach(unknown).detach(errFailed), false},
-		"said so for nearly as long":  {newListed().detach(unknown).after(actualstate.UnknownFor - 1).detach(unknown), false},
-		"said so for five minutes":    {newListed().detach(unknown).after(actualstate.UnknownFor).detach(unknown), true},
+		"said so for nearly as long":  {newListed().detach(unknown).after(5*time.Minute - 1).detach(unknown), false},
+		"said so for five minutes":    {newListed().detach(unknown).after(5 * time.Minute).detach(unknown), true},
 		"with another answer between": {newListed().detach(unknown).detach(errFailed).after(time.Hour).detach(unknown), false},
 	} {
 		if got := c.Outcomes(here); got.MachineUnknown != c.want || !got.DetachFailed || got.AttachFailed {
 			t.Errorf("%s: got %+v", name, got)
 		}
 	}
+}
+
+func (l *listed) edit(change func(*storagev1.VolumeAttachment)) *listed {
+	va := attached()
+	change(va)
+	l.SetVolumeAttachment(va, l.now)
+	return l
+}
+
+func unconfirm(va *storagev1.VolumeAttachment) { va.Status.Attached = false }
+
+func TestOnlyAListingThatCanSpeakOfARecordCounts(t *testing.T) {
+	seen := func() *listed { return newListed().list("i-n0") }
+	during := func(l *listed, change func(), listing map[string][]string) *listed {
+		l.BeginListing(l.now)
+		change()
+		l.EndListing(listing, time.Minute)
+		return l
+	}
+	renamed, formerly, detaching, unasked, remade := seen(), seen(), seen().list(), seen().list(), newListed()
+	renamed.SetCSINode(objects.CSINode("n0", driver, "i-new"), now)
+	formerly.edit(func(va *storagev1.VolumeAttachment) {
+		va.Annotations = actualstate.Saved{Handle: "data", NodeID: "i-n0", FormerNodeID: "i-n1"}.Annotations()
+	})
+	unasked.EndListing(map[string][]string{"data": nil}, time.Minute)
+	during(remade, func() { remade.edit(func(va *storagev1.VolumeAttachment) { va.UID = "second" }) }, map[string][]string{"other": {"i-n1"}})
+	for name, l := range map[string]*listed{
+		"under the machine's new ID":         renamed.list("i-new").list("i-new"),
+		"under its former one":               formerly.list("i-n1").list("i-n1"),
+		"another leader's call came between": seen().list().edit(unconfirm).list(),
+		"a Detach is under way":              during(detaching, func() { detaching.BeginDetach(here) }, map[string][]string{"data": nil}),
+		"a listing that never began":         unasked,
+		"seen only while unconfirmed":        newListed().edit(unconfirm).list("i-n0").list().list(),
+		"others were seen before its time":   remade.list().after(time.Minute).list().list(),
+		"a record with no node ID": newListed().edit(func(va *storagev1.VolumeAttachment) { va.Annotations = nil }).
+			listOther().after(time.Minute).listOther().listOther(),
+		"a request": newListed().edit(func(va *storagev1.VolumeAttachment) {
+			va.Annotations, va.Finalizers, va.Status.Attached = map[string]string{record.KeyNodeID: "i-n0"}, nil, false
+		}).listOther().after(time.Minute).listOther().listOther(),
+	} {
+		if got := l.Absence(here); got != actualstate.NotAbsent {
+			t.Errorf("%s: got %s", name, got)
+		}
+	}
+	expect(t, seen().list().edit(func(*storagev1.VolumeAttachment) {}).list().Absence(here) == actualstate.Absent, "any other update to outdate nothing")
+	expect(t, !newListed().edit(unconfirm).list().Attachment(here).Unlisted(), "only a confirmed attachment to be repeated")
+}
+
+func TestAStrayGoesWhenARecordExplainsIt(t *testing.T) {
+	l := newListed()
+	l.DeleteVolumeAttachment(attached().Name)
+	l.list("i-n0", "i-n1").SetVolumeAttachment(attached(), now)
+	expect(t, slices.Equal(l.Strays("data"), []string{"i-n1"}), "only the other to be left")
 }

@@ -104,7 +104,6 @@ func (h *history) whereabouts() actualstate.Whereabouts {
 
 func TestWhereAVolumeMayBeMounted(t *testing.T) {
 	h := newHistory
-	unconfirm := func(va *storagev1.VolumeAttachment) { va.Status.Attached = false }
 	for want, cases := range map[string]map[string]*history{
 		"Same Live mounted": {
 			"in use":                      h(),

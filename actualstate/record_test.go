@@ -107,3 +107,64 @@ func TestWhatCallsHaveShownBelongsToOneRecordAndOneBoot(t *testing.T) {
 		}
 	}
 }
+
+func TestAnotherDriversPVIdentifiesNothing(t *testing.T) {
+	cache, pv, va := actualstate.New(driver, nil), volume("data"), named(attached().Name)
+	pv.Spec.CSI.Driver = "other"
+	cache.SetPersistentVolume(pv)
+	cache.SetVolumeAttachment(va, now)
+	expect(t, cache.Record(va.Name).Kind == actualstate.Unidentified, "the record to stay unidentified")
+}
+
+func TestOnlyARecordThatMayBeMountedAndLosesItsClaimIsLost(t *testing.T) {
+	for name, h := range map[string]*history{
+		"one that is updated": newHistory().saves(func(s *actualstate.Saved) { s.Owned = true }),
+		"one that was never confirmed": newHistory().editRecord(unconfirm).
+			editRecord(func(va *storagev1.VolumeAttachment) { va.Spec.Attacher = "other" }),
+		"one that is unconfirmed": newHistory().editRecord(unconfirm),
+	} {
+		a := h.Attachment(here)
+		expect(t, a == nil || len(a.Others) == 0, name+" not to be lost")
+	}
+}
+
+func TestEachSourceOfAVolumesRecordsIsYieldedOnce(t *testing.T) {
+	cache := actualstate.New(driver, nil)
+	add := func(handle, node, pv string) string {
+		va := objects.Request(driver, handle, node)
+		if va.Annotations, va.Spec.Source.PersistentVolumeName = (actualstate.Saved{Handle: handle}).Annotations(), &pv; pv == "" {
+			va.Spec.Source = storagev1.VolumeAttachmentSource{InlineVolumeSpec: new(objects.Spec(driver, handle))}
+		}
+		cache.SetVolumeAttachment(va, now)
+		return va.Name
+	}
+	expectSources := func(want ...string) {
+		t.Helper()
+		var got []string
+		for r := range cache.Sources("data") {
+			got = append(got, r.PersistentVolume)
+		}
+		if slices.Sort(got); !slices.Equal(got, want) {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+	first, twin, inline := add("data", "n0", "pv"), add("data", "n1", "twin"), add("data", "n2", "")
+	second := add("data", "n3", "pv")
+	add("data", "n4", "")
+	expectSources("", "", "pv", "twin")
+	for _, name := range []string{first, twin, inline} {
+		cache.DeleteVolumeAttachment(name)
+	}
+	expectSources("", "pv")
+	add("another disk", "n5", "pv")
+	cache.DeleteVolumeAttachment(second)
+	expectSources("")
+}
+
+func TestWhatHasNoRecordOrNoNodeIsIgnored(t *testing.T) {
+	cache := actualstate.New(driver, nil)
+	cache.Release(here)
+	cache.BeginDetach(here)
+	cache.DeleteNode("n0", nil, now)
+	expect(t, cache.Attachment(here) == nil && len(cache.Advance(now)) == 0, "nothing to change")
+}
