@@ -295,5 +295,8 @@ func TestADeadMountIsOnlyOnTheMachineThatHadIt(t *testing.T) {
 	} {
 		expect(t, !h.DeadMount(here, h.now), "no dead mount on "+name)
 	}
-	expect(t, !forced("").DeadMount(mooring.Placement{Handle: "other", Node: "n0"}, now), "none of another volume")
+	h := forced("")
+	h.node.Annotations[record.KeyDeadMounts(driver)] = h.DeadMountAnnotation("n0", now)
+	expect(t, h.restarted().DeadMount(here, now), "one on a Node with no boot ID to outlast a restart")
+	expect(t, !h.DeadMount(mooring.Placement{Handle: "other", Node: "n0"}, now), "none of another volume")
 }
