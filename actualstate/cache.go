@@ -57,6 +57,7 @@ func New(driver string, translator mooring.Translator) *Cache {
 		unidentified: map[string]*Record{},
 		lost:         map[mooring.Placement]struct{}{},
 		machines:     machine.NewTracker(),
+		listings:     listings{detached: map[mooring.Placement]time.Time{}},
 	}
 }
 

@@ -79,7 +79,7 @@ func (c *Cache) EndAttach(p mooring.Placement, err error, now time.Time) {
 	refused := errors.Is(err, mooring.ErrMachineUnknown)
 	a.calls.attachFailed, a.calls.neverSent = err != nil, a.calls.neverSent && refused
 	a.listing.restart(c.listings.begun)
-	a.listing.attached(err == nil && a.Main.Mountable(), err, now)
+	a.listing.attached(err == nil && a.Main.Mountable(), now.Sub(c.listings.detached[p]) < listingLag, err, now)
 }
 
 // Postponed says that the last call was only refused for lack of a place on its machine, and so has not failed.
@@ -99,7 +99,9 @@ func (c *Cache) BeginDetach(p mooring.Placement) {
 
 // EndDetach takes in the result of a Detach.
 func (c *Cache) EndDetach(p mooring.Placement, err error, now time.Time) {
-	c.touch(p.Handle)
+	if c.touch(p.Handle); err == nil {
+		c.listings.detached[p] = now
+	}
 	a := c.attachments[p]
 	if a == nil {
 		return

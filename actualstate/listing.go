@@ -47,6 +47,8 @@ type listings struct {
 	sighted, blind uint32
 	touched        map[string]struct{} // handles that changed during a listing; nil outside one
 	strays         map[string][]string // handle to node IDs that no record explains
+	// detached has when a Detach succeeded, for as long as a listing may still show what it undid.
+	detached map[mooring.Placement]time.Time
 }
 
 // sightings is what the listings have shown of one record.
@@ -59,6 +61,8 @@ type sightings struct {
 	sighted, here bool
 	// repeated is true from a repeated Attach that succeeded to the next listing. blind is true if that missed it.
 	repeated, blind bool
+	// returned is true if the last Attach may have followed a gap. Until shownBy, a sighting may be from before that.
+	returned bool
 	// unlisted asks for a repeated Attach. The next may be asked for at retryAt.
 	unlisted bool
 	retries  uint8
@@ -71,10 +75,10 @@ func (s *sightings) restart(settled uint32) {
 	s.settled, s.absences, s.unlisted = settled, 0, false
 }
 
-func (s *sightings) attached(repeated bool, err error, now time.Time) {
+func (s *sightings) attached(repeated, justDetached bool, err error, now time.Time) {
 	switch s.repeated = repeated; {
 	case err == nil:
-		s.shownBy = now.Add(listingLag)
+		s.shownBy, s.returned = now.Add(listingLag), repeated || justDetached
 	case errors.Is(err, context.DeadlineExceeded):
 		s.shownBy = now.Add(lateAttach)
 	case !errors.Is(err, mooring.ErrMachineUnknown):
@@ -131,8 +135,9 @@ func (c *Cache) EndListing(listed map[string][]string, interval time.Duration) (
 				continue
 			}
 			s, disagreed := &a.listing, a.listing.misses > 0
+			s.returned = s.returned && c.listings.began.Before(s.shownBy)
 			if s.sighted = s.sighted || sighted; c.shows(a.Main, ids) {
-				*s = sightings{since: s.since, settled: s.settled, sighted: s.sighted, here: s.here || a.Main.Mountable(), shownBy: s.shownBy}
+				*s = sightings{since: s.since, settled: s.settled, sighted: s.sighted, here: s.here || a.Main.Mountable(), returned: s.returned, shownBy: s.shownBy}
 			} else {
 				c.miss(a, shown && isClear(ids, nodesByID()), shown, interval)
 			}
@@ -183,7 +188,7 @@ func (c *Cache) miss(a *Attachment, absent, shown bool, interval time.Duration) 
 	if s.shownBy.IsZero() && !a.calls.neverSent { // an earlier leader's Attach may just have ended
 		s.shownBy = began.Add(listingLag)
 	}
-	if absent && (s.here || !began.Before(s.shownBy)) {
+	if absent && (s.here && !s.returned || !began.Before(s.shownBy)) {
 		s.absences = min(s.absences+1, listingsToAgree)
 	} else {
 		s.absences = 0

@@ -262,3 +262,16 @@ func TestAStrayGoesWhenARecordExplainsIt(t *testing.T) {
 	l.list("i-n0", "i-n1").SetVolumeAttachment(attached(), now)
 	expect(t, slices.Equal(l.Strays("data"), []string{"i-n1"}), "only the other to be left")
 }
+
+func TestAListingThatLagsMayReplayTheGapBeforeAnAttach(t *testing.T) {
+	back := func(gap time.Duration) *listed {
+		l := newListed().detach(nil).after(gap).edit(func(va *storagev1.VolumeAttachment) { va.UID, va.Status.Attached = "second", false })
+		l.Sweep(l.now)
+		return l.attach(nil).edit(func(va *storagev1.VolumeAttachment) { va.UID = "second" })
+	}
+	for name, l := range map[string]*listed{"a repeated Attach": newListed().list("i-n0").attach(nil), "one soon after a Detach": back(29 * time.Second)} {
+		expect(t, l.list("i-n0").after(29*time.Second).list().list().Absence(here) == actualstate.NotAbsent, "no absence just after "+name)
+		expect(t, l.after(time.Second).list().attach(errFailed).list().list().Absence(here) == actualstate.Absent, "one 30 s after "+name)
+	}
+	expect(t, back(30*time.Second).list("i-n0").list().list().Absence(here) == actualstate.Absent, "an old Detach not to matter")
+}

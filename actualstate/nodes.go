@@ -1,6 +1,7 @@
 package actualstate
 
 import (
+	"maps"
 	"slices"
 	"time"
 
@@ -151,6 +152,7 @@ func (c *Cache) MayUse(p mooring.Placement, now time.Time) bool {
 
 // Sweep forgets [Lost] records that are no longer in use, and Nodes that were deleted long ago. Call it now and then.
 func (c *Cache) Sweep(now time.Time) (changed []mooring.Placement) {
+	maps.DeleteFunc(c.listings.detached, func(_ mooring.Placement, at time.Time) bool { return now.Sub(at) >= listingLag })
 	for p := range c.lost {
 		if c.attachments[p] == nil || !c.Node(p.Node).InUse(p.Handle) {
 			c.dropLost(p)

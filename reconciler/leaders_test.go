@@ -1,9 +1,11 @@
 package reconciler_test
 
 import (
+	"context"
 	"testing"
 	"time"
 
+	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/fake"
 )
 
@@ -87,5 +89,28 @@ func TestTwoLeadersThatDisagreeDoNotFloodTheBackend(t *testing.T) {
 		h.AddPod("old", "n0", "data")
 		time.Sleep(20 * time.Second)
 		h.Expect(len(h.Calls(fake.OpAttach)) <= 41 && h.On("data", "n0")(), "four attaches a second at most, got %d", len(h.Calls(fake.OpAttach)))
+	})
+}
+
+// slowReplies detaches at once, and takes ten seconds to say so.
+type slowReplies struct{ mooring.Backend }
+
+func (s slowReplies) Detach(ctx context.Context, a mooring.Attachment) error {
+	defer time.Sleep(10 * time.Second)
+	return s.Backend.Detach(ctx, a)
+}
+
+func TestADetachUnderAFormerNodeIDDoesNotGoOnOnceAnotherLeaderHasAttachedAgain(t *testing.T) {
+	bubble(t, func(h *H) {
+		h.StartWith(slowReplies{h.Backend()}, defaults)
+		h.Running()
+		h.ChangeNodeID("n0", "i-renamed")
+		time.Sleep(time.Second)
+		h.DeletePod("old")
+		h.Await("the first Detach begins", func() bool { return len(h.Calls(fake.OpDetach)) == 1 })
+		h.AddPod("new", "n0", "data")
+		h.Start(defaults)
+		h.AwaitRuns("new", "n0")
+		h.Holds(time.Minute, "no second Detach is sent", func() bool { return len(h.Calls(fake.OpDetach)) == 1 })
 	})
 }

@@ -237,3 +237,14 @@ func TestOneLostRaceHidesNoFailedCall(t *testing.T) {
 		h.Expect(!loses.Load(), "a race to have been lost")
 	})
 }
+
+func TestAQueuedRetryHidesNoFailedCall(t *testing.T) {
+	harness.Bubble(t, slow(fake.Habits{}), func(h *H) {
+		h.Cloud().Inject(fake.Fault{Op: fake.OpAttach, Handle: "data"})
+		h.Start(reconciler.Config{MaxCallsPerNode: 1, RetryMax: time.Second})
+		h.AddPod("old", "n0", "data")
+		time.Sleep(time.Minute)
+		addPods(h, "v", "n0", 10)
+		h.Holds(time.Minute, "the backend's error is shown", func() bool { return h.Wait("data", "n0").Reason == reconciler.ReasonAttachFailed })
+	})
+}

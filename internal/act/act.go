@@ -127,6 +127,9 @@ func (w *worker) stillDue() bool {
 		is.Background == was.Background && is.Attachment.Force == was.Attachment.Force && is.Attachment.Machine == was.Attachment.Machine
 }
 
+// interrupted stops a job between two calls, and is no failure of the backend.
+type interrupted struct{ error }
+
 // call makes the backend call when its turn comes, if a last look finds it due.
 func (w *worker) call(do func(context.Context, mooring.Attachment) error) (made bool, _ error) {
 	secrets, err := w.readSecret()
@@ -141,7 +144,10 @@ func (w *worker) call(do func(context.Context, mooring.Attachment) error) (made 
 		if made, err = w.lastLook(); made {
 			attachment := w.step.Attachment
 			attachment.Secrets = secrets
-			if err = do(w.parent, attachment); err != nil {
+			err = do(w.parent, attachment)
+			if stop, stopped := errors.AsType[interrupted](err); stopped {
+				made, err = false, stop.error
+			} else if err != nil {
 				err = schedule.CallError{Err: redact(err, secrets)}
 			}
 		}
@@ -163,16 +169,25 @@ func (w *worker) lastLook() (due bool, _ error) {
 		}
 	}
 	version := w.main.ResourceVersion
-	if w.now().Sub(w.movedAt) >= cluster.HeadStart {
-		live, err := w.attachments().Get(w.ctx, w.main.Name, metav1.GetOptions{})
-		if err != nil {
-			return false, fmt.Errorf("read VolumeAttachment %s: %w", w.main.Name, err)
-		}
-		if live.ResourceVersion != version {
-			return false, apierr.ErrStale
-		}
+	if err := w.checkUnchanged(); err != nil {
+		return false, err
 	}
 	return w.stillDue() && w.main.ResourceVersion == version && w.ctx.Err() == nil, w.ctx.Err()
+}
+
+// checkUnchanged reads the main record, unless the head start still keeps other leaders off it.
+func (w *worker) checkUnchanged() error {
+	if w.now().Sub(w.movedAt) < cluster.HeadStart {
+		return nil
+	}
+	live, err := w.attachments().Get(w.ctx, w.main.Name, metav1.GetOptions{})
+	if err != nil {
+		return fmt.Errorf("read VolumeAttachment %s: %w", w.main.Name, err)
+	}
+	if live.ResourceVersion != w.main.ResourceVersion {
+		return apierr.ErrStale
+	}
+	return nil
 }
 
 // showFailure puts a backend's error on the VolumeAttachment, and returns it.

@@ -88,7 +88,8 @@ func (w *worker) prove() error {
 	})
 }
 
-func (w *worker) callDetach(ctx context.Context, a mooring.Attachment) (err error) {
+func (w *worker) callDetach(ctx context.Context, a mooring.Attachment) error {
+	var err error
 	w.Model.Read(func(s *cluster.State) { s.Actual.BeginDetach(w.job.Placement) })
 	defer w.Model.Read(func(s *cluster.State) { s.Actual.EndDetach(w.job.Placement, err, s.Now) })
 	from := func(nodeID string) error {
@@ -98,19 +99,25 @@ func (w *worker) callDetach(ctx context.Context, a mooring.Attachment) (err erro
 	earlier, later := a.Machine.NodeID, w.step.AlsoFrom
 	switch later {
 	case "":
-		return from(earlier)
+		err = from(earlier)
+		return err
 	case w.step.Saved.FormerNodeID:
 		earlier, later = later, earlier
 	}
 	// A driver that has renamed a machine may have forgotten its old name.
-	earlierErr := from(earlier)
-	if errors.Is(earlierErr, mooring.ErrMachineUnknown) {
-		earlierErr = nil
+	if err = from(earlier); errors.Is(err, mooring.ErrMachineUnknown) {
+		err = nil
+	}
+	// During that call, another leader may have given the volume back.
+	w.renewBudget()
+	if changed := w.checkUnchanged(); changed != nil {
+		return interrupted{changed}
 	}
 	if later != w.step.Saved.NodeID { // its kubelet has reported the volume unmounted
 		a.Force, a.Proof = false, ""
 	}
-	return errors.Join(earlierErr, from(later))
+	err = errors.Join(err, from(later))
+	return err
 }
 
 func (w *worker) reportDetach() {

@@ -245,6 +245,7 @@ func TestTheStepForOnePlacement(t *testing.T) {
 		"only a bridge is left":        {[]edit{wanted, other("-a", asIs), free}, "Record was-attached"},
 		"a bridge has done its job":    {[]edit{wanted, other("-a", uncertainRecord)}, "Record attached"},
 		"a bridge outlasts a deletion": {[]edit{wanted, deleting, other("-a", uncertainRecord)}, "Replace was-attached"},
+		"so does one that's unclaimed": {[]edit{wanted, other("-a", func(va *storagev1.VolumeAttachment) { va.Finalizers = nil; leaving(va) })}, ""},
 		"only the listing shows it":    {[]edit{running, free, stray}, "Record was-attached"},
 		"the same, and a pod waits":    {[]edit{wanted, free, stray}, "Attach"},
 
@@ -303,6 +304,16 @@ func uncertainRecord(va *storagev1.VolumeAttachment) { va.Status.Attached = fals
 func TestWhichNodesAreDecidedTogether(t *testing.T) {
 	third := func(s *scene) { s.pod("third", "n2") }
 	twin := volume("twin", manyNodes)
+	aged := func(name, node string, age time.Duration) edit {
+		return func(s *scene) {
+			s.pod(name, node, func(p *v1.Pod) { p.CreationTimestamp = metav1.NewTime(time.Time{}.Add(-age)) })
+		}
+	}
+	elder := aged("elder", "n1", time.Hour)
+	heldOnN1 := func(va *storagev1.VolumeAttachment) {
+		va.Name, va.Spec.NodeName = mooring.AttachmentName(driver, "data", "n1"), "n1"
+		va.Annotations = actualstate.Saved{Handle: "data", NodeID: "i-n1", NodeUID: "n1", BootID: bootID, Owned: true}.Annotations()
+	}
 	for name, c := range map[string]struct {
 		edits        []edit
 		around, want string
@@ -315,6 +326,9 @@ func TestWhichNodesAreDecidedTogether(t *testing.T) {
 		"a pod goes before a request":       {[]edit{requested, third}, "n2", "n0=HeldElsewhere n2=Attach"},
 		"one that cannot attach is no foe":  {[]edit{free, running, nodeID(""), third}, "n2", "n0=NoNodeID n2=Attach"},
 		"a request awaits nothing":          {[]edit{wanted, other("mine", func(va *storagev1.VolumeAttachment) { va.Spec.NodeName = "n1" })}, "n1", "n0= n1=HeldElsewhere"},
+		"a pod that runs goes first":        {[]edit{free, elder, running}, "n1", "n0=Attach n1=HeldElsewhere"},
+		"a node's oldest pod speaks for it": {[]edit{free, elder, wanted, aged("eldest", "n0", 2*time.Hour)}, "n1", "n0=Attach n1=HeldElsewhere"},
+		"two holders block each other":      {[]edit{wanted, uncertain, other("-a", heldOnN1)}, "n0", "n0=HeldElsewhere n1=Detach"},
 		"a multi-node volume, alone":        {[]edit{shared, rival}, "n1", "n1=Attach"},
 		"an unused twin has no say":         {[]edit{twin, wanted, rival}, "n1", "n0=StillWanted n1=HeldElsewhere+"},
 		"nor does it hold back":             {[]edit{shared, volume("twin", func(*v1.PersistentVolume) {}), rival}, "n1", "n0=Mounted n1=Attach"},
@@ -401,5 +415,18 @@ func TestANodesPlacementsAreListedOnce(t *testing.T) {
 		if got := sceneAfter(edits...).planner().Placements("n0"); !slices.Equal(got, []mooring.Placement{here}) {
 			t.Errorf("got %v", got)
 		}
+	}
+}
+
+func TestOnlyAnIntactRecordStoresAnything(t *testing.T) {
+	s := sceneAfter(inherited)
+	if r := s.actual.Record(s.record.Name); Stores(r, r.Saved) || Stores(nil, r.Saved) {
+		t.Errorf("%+v needs no write", r)
+	}
+}
+
+func TestAVolumeThatNothingDescribesIsNotMultiNode(t *testing.T) {
+	if sceneAfter(free, pvGone).planner().Placement(here).MultiNode {
+		t.Error("it is")
 	}
 }

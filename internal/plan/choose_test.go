@@ -136,6 +136,10 @@ func progress(f *Facts, c *Choice) string {
 	switch {
 	case idle && c.Reason == "" && upToDate && (f.Wish != Unwanted && !works || f.Wish == Unwanted && (f.Hold != Free || f.Main == Present)):
 		return "L1: whatever is not as it should be has an action or a reason"
+	case f.Upkeep == Unidentified && (idle && c.Reason == "") != (f.Hold == Free && f.Main == Deleting):
+		return "L1: a record of an unknown volume has an action or a reason, unless it is unclaimed and going"
+	case f.Upkeep == Unidentified && (c.Action == Detach) != (f.Hold != Free && d.Override == Detached):
+		return "L3: an operator can release a claimed record of an unknown volume"
 	case !idle && c.Reason != "" && !c.Background:
 		return "an action does not wait"
 	case idle && upToDate && f.Wish != Unwanted && open && (!works || a.Unlisted) && (f.Main != Deleting || f.Hold != Free && !a.OtherFinalizers):

@@ -73,6 +73,11 @@ func (e *entry) status() Status {
 	return Status{Failure: e.failure, Races: e.races}
 }
 
+// busy does not say that a retry is behind, since its failure says more.
+func (e *entry) busy() Status {
+	return Status{Busy: true, Behind: e.behind && (e.failed != e.Action || e.failures == 0)}
+}
+
 // settle takes in the result of an action.
 func (s *Scheduler) settle(j *Job, err error, now time.Time) {
 	e, m := j.entry, j.machine

@@ -56,7 +56,7 @@ func (t Task) calls() bool { return t.Action == plan.Attach || t.Action == plan.
 type Status struct {
 	// Busy is true if it is queued or running.
 	Busy bool
-	// Behind is true if it waits for its machine's other calls.
+	// Behind is true if it waits for its machine's other calls, and has not failed.
 	Behind bool
 	// Failure is the error that it is backing off from, or nil. Races counts the last failures that only mean that a cache was behind.
 	Failure error
@@ -131,7 +131,7 @@ func (s *Scheduler) Want(t Task) Status {
 	e := s.entries[t.Placement]
 	switch {
 	case e != nil && e.job != nil:
-		return Status{Busy: true, Behind: e.behind}
+		return e.busy()
 	case e == nil && t.Action == plan.None:
 		return Status{}
 	case t.Action == plan.None:
@@ -152,7 +152,7 @@ func (s *Scheduler) Want(t Task) Status {
 	if lane := s.laneFor(e, now); e.ticket == nil || e.ticket.lane != lane || before != t.Action {
 		s.enqueue(e, lane)
 	}
-	return Status{Busy: true, Behind: e.behind}
+	return e.busy()
 }
 
 // Aside queues an [Annotate] for a placement that is not Busy. It leaves any backoff as it is.
