@@ -19,7 +19,6 @@ import (
 	"io"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"strings"
 	"syscall"
 
@@ -82,16 +81,3 @@ func (p program) run(ctx context.Context, args []string) (exitCode int) {
 
 // say has nowhere to report that the terminal is gone.
 func say(out io.Writer, s string) { _, _ = io.WriteString(out, s) }
-
-const (
-	// The sidecar's heap is mostly long-lived caches, so the default of twice their size is room that is never needed.
-	sidecarGCPercent = 40
-	// A command keeps nearly all that it reads until it ends, so a collection finds little.
-	commandGCPercent = 400
-)
-
-func tuneGC(percent int) {
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(percent)
-	}
-}

@@ -22,7 +22,7 @@ func (p program) dispatch(ctx context.Context, args []string) error {
 	if !plugin && isSidecar(root, args) {
 		return runSidecar(ctx, args, p.Out)
 	}
-	tuneGC(commandGCPercent)
+	tuneGC(loosenGC)
 	root.SetArgs(append([]string{}, args...)) // nil would mean os.Args
 	// The commands say all that client-go's log would.
 	return root.ExecuteContext(klog.NewContext(ctx, klog.Logger{}))

@@ -33,7 +33,7 @@ func runSidecar(ctx context.Context, args []string, stdout io.Writer) error {
 		return wrongCallf("the logging flags: %w", err)
 	}
 	o.announce(klog.Background())
-	tuneGC(sidecarGCPercent)
+	tuneGC(tightenGC)
 	if err := serve(ctx, o); ctx.Err() == nil {
 		return err
 	}
