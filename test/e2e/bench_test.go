@@ -78,7 +78,7 @@ func BenchmarkDefaultFlags(b *testing.B) {
 		newStack(b, system, disks, 0).attachAll(f, disks)
 		return figures{"attach/s": f["attach/s"]}
 	}, sidecar, stockDefault)
-	lead(b, "sidecar attach rate", all[sidecar]["attach/s"], all[stockDefault]["attach/s"], 50)
+	lead(b, "attach rate, default flags", all[sidecar]["attach/s"], all[stockDefault]["attach/s"], 50)
 }
 
 func BenchmarkOneAttach(b *testing.B) {
