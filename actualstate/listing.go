@@ -185,7 +185,8 @@ func (c *Cache) miss(a *Attachment, absent, shown bool, interval time.Duration) 
 	if s.repeated {
 		s.repeated, s.blind, s.sighted, s.here, c.listings.blind = false, true, false, false, c.listings.begun
 	}
-	if s.shownBy.IsZero() && !a.calls.neverSent { // an earlier leader's Attach may just have ended
+	// An earlier leader's Attach may just have ended, unless the volume has been seen under another confirmed record.
+	if s.shownBy.IsZero() && !a.calls.neverSent && (!s.sighted || !a.Main.Mountable()) {
 		s.shownBy = began.Add(listingLag)
 	}
 	if absent && (s.here && !s.returned || !began.Before(s.shownBy)) {

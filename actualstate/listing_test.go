@@ -275,3 +275,12 @@ func TestAListingThatLagsMayReplayTheGapBeforeAnAttach(t *testing.T) {
 	}
 	expect(t, back(30*time.Second).list("i-n0").list().list().Absence(here) == actualstate.Absent, "an old Detach not to matter")
 }
+
+func TestAnOldRecordIsAbsentAtOnceIfTheVolumeIsSeenUnderAnother(t *testing.T) {
+	for confirmed, want := range map[bool]actualstate.Absence{true: actualstate.Absent, false: actualstate.NotAbsent} {
+		l, old := newListed(), objects.Request(driver, "data", "scrapped")
+		old.Annotations, old.Status.Attached = actualstate.Saved{Handle: "data", NodeID: "i-scrapped"}.Annotations(), confirmed
+		l.SetVolumeAttachment(old, now)
+		expect(t, l.list("i-n0").list("i-n0").Absence(mooring.Placement{Handle: "data", Node: "scrapped"}) == want, string(want))
+	}
+}

@@ -84,8 +84,15 @@ func (w *world) unsettled() string {
 	for _, handle := range volumes {
 		waits, has := map[string]reconciler.Wait{}, w.cluster.AttachedTo(handle)
 		for _, e := range w.processes[0].controller.Explain(handle) {
-			if waits[e.Node] = e.Wait; e.Wait.Reason != "" && !w.isTrue(handle, e.Wait, pods, live) {
-				return fmt.Sprintf("L3: %s on %s waits for no good reason: %s", handle, e.Node, e.Wait)
+			waits[e.Node] = e.Wait
+		}
+		for node, wait := range waits {
+			// With two holders, a node may be told of the one that the other waits for. That one's own wait is judged instead.
+			if cause := waits[wait.Node]; wait.Reason == reconciler.ReasonHeldElsewhere && cause.Reason != "" && cause.Reason != wait.Reason {
+				continue
+			}
+			if wait.Reason != "" && !w.isTrue(handle, wait, pods, live) {
+				return fmt.Sprintf("L3: %s on %s waits for no good reason: %s", handle, node, wait)
 			}
 		}
 		for _, node := range w.nodes {
