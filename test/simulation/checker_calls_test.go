@@ -93,8 +93,8 @@ func (c *checker) detachBegins(who string, a mooring.Attachment) func(error) {
 	contested := !isShared(r.handle) && slices.ContainsFunc(slices.Collect(maps.Keys(c.claimedAt)), func(p placement) bool {
 		return p.handle == r.handle && p.node != node && c.podsEver[[2]string{p.handle, p.node}] > 0 && c.wasAttached(p)
 	})
-	// A renamed machine gets a call under each ID, on one decision.
-	secondID := c.detachEnded[r].Equal(time.Now())
+	// A renamed machine gets a call under each ID, on one decision and with one read between.
+	secondID := a.Machine.NodeID != r.machine && time.Since(c.detachEnded[r]) <= 2*maxLatency
 	if record != nil && record.Status.Attached && !contested && !secondID && ownsName && !n.liveSince.IsZero() && n.liveSince.Before(c.horizon(who, "nodes", "csinodes")) {
 		for name, pod := range c.pods {
 			if pod.Spec.NodeName == node && holdsVolumes(pod) && slices.Contains(claimsOf(pod), r.handle) && c.podSince[name].Before(c.horizon(who, "pods")) {
