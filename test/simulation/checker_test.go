@@ -365,9 +365,9 @@ func (c *checker) checkRecorded(r route, e *exposure) {
 		}
 	}
 	// A Detach that can never succeed may be given up, but only if the volume is in truth off the machine for good.
-	if e.detachFailed && e.calling == 0 && (e.cameToNothing || !slices.Contains(c.cloud.Disks(r.machine), r.handle)) {
+	if e.detachFailed && (e.calling == 0 && e.cameToNothing || !slices.Contains(c.cloud.Disks(r.machine), r.handle)) {
 		// An Attach that lands after a later call has returned breaks the backend's contract, which S1 and S3 assume.
-		c.contractBroken = c.contractBroken || c.cloud.MayHave(r.handle, r.machine)
+		c.contractBroken = c.contractBroken || e.calling > 0 || c.cloud.MayHave(r.handle, r.machine)
 		delete(c.exposed, r)
 		return
 	}
