@@ -300,3 +300,13 @@ func TestADeadMountIsOnlyOnTheMachineThatHadIt(t *testing.T) {
 	expect(t, h.restarted().DeadMount(here, now), "one on a Node with no boot ID to outlast a restart")
 	expect(t, !h.DeadMount(mooring.Placement{Handle: "other", Node: "n0"}, now), "none of another volume")
 }
+
+func TestAnEntryWithNoRecordIsUnrecorded(t *testing.T) {
+	cache, n := actualstate.New(driver, nil), node()
+	for _, handle := range []string{"data", "stale"} {
+		n.Status.VolumesAttached = append(n.Status.VolumesAttached, v1.AttachedVolume{Name: mooring.UniqueName(driver, handle)})
+	}
+	cache.SetNode(n, now)
+	cache.SetVolumeAttachment(attached(), now)
+	expect(t, slices.Equal(cache.Unrecorded("n0"), []mooring.Placement{{Handle: "stale", Node: "n0"}}), "only the stale one")
+}

@@ -62,6 +62,16 @@ func (n *Node) InUse(handle string) bool { return has(n.inUse, handle) }
 // Advertises reports whether volumesAttached lists the volume.
 func (n *Node) Advertises(handle string) bool { return has(n.advertised, handle) }
 
+// Unrecorded returns the placements that a node's volumesAttached lists, and that have no record.
+func (c *Cache) Unrecorded(node string) (placements []mooring.Placement) {
+	for _, handle := range c.Node(node).advertised {
+		if p := (mooring.Placement{Handle: handle, Node: node}); c.attachments[p] == nil {
+			placements = append(placements, p)
+		}
+	}
+	return placements
+}
+
 func has(sorted []string, handle string) bool {
 	_, found := slices.BinarySearch(sorted, handle)
 	return found

@@ -123,7 +123,10 @@ func (c *Controller) Start(ctx context.Context) error {
 		return errors.New("failover: Start was called twice")
 	}
 	return named(c.model.Run(c.withLogger(ctx), c.taints.Run, c.events.Run, func(ctx context.Context) {
-		work.OnChanges(ctx, c.model, work.Queue{Workers: workers, Failure: "Cannot fail over, will retry", Select: c.troubled, Do: c.pass})
+		work.OnChanges(ctx, c.model, work.Queue{
+			Workers: workers, Failure: "Cannot fail over, will retry", Select: c.troubled, Do: c.pass,
+			Reads: func(all cluster.Changes) cluster.Changes { return all },
+		})
 	}))
 }
 

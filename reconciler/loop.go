@@ -2,6 +2,7 @@ package reconciler
 
 import (
 	"context"
+	"iter"
 	"sync"
 	"time"
 
@@ -39,7 +40,7 @@ func (l *loop) run(ctx context.Context) {
 	for next := (time.Time{}); pause.Till(ctx, l.config.Clock, next, l.changes.Wake) == nil; {
 		l.changes.Take(func(s *cluster.State, changes cluster.Changes) {
 			decision := s.Plan()
-			for handle, nodes := range l.touched(s, changes) {
+			for handle, nodes := range byHandle(l.touched(s, changes)) {
 				steps := decision.Around(handle, nodes...)
 				// Those who wait for a node are told what that one waits for.
 				if l.follow(s, steps) && !steps[0].MultiNode {
@@ -55,8 +56,8 @@ func (l *loop) run(ctx context.Context) {
 	}
 }
 
-// touched passes on what concerns whole nodes, and returns the placements to decide, as nodes by handle.
-func (l *loop) touched(s *cluster.State, c cluster.Changes) map[string][]string {
+// touched passes on what concerns whole nodes, and returns the placements to decide.
+func (l *loop) touched(s *cluster.State, c cluster.Changes) []mooring.Placement {
 	for p := range l.rechecks.Due(s.Now) {
 		if p.Handle == "" {
 			c.Nodes = append(c.Nodes, p.Node)
@@ -65,30 +66,42 @@ func (l *loop) touched(s *cluster.State, c cluster.Changes) map[string][]string 
 		}
 	}
 	for _, node := range cluster.Distinct(c.Machines) {
-		c.Placements = append(c.Placements, s.Placements(node)...)
-		l.checkNode(s, node, true)
+		c.Placements = append(append(c.Placements, s.Placements(node)...), s.Actual.Unrecorded(node)...)
 		if state := l.board.AnnounceVerdict(s.View, node); state != "" {
 			l.metrics.earlyVerdict(state)
 		}
 	}
-	for _, node := range cluster.Distinct(c.Nodes) {
-		l.checkNode(s, node, false)
+	for _, node := range cluster.Distinct(c.Nodes, c.Machines) {
+		l.checkNode(s, node)
 	}
 	for _, node := range c.CSINodes {
 		l.scheduler.SlotFreed(node)
 	}
 	l.scheduler.Forgive(c.Retries)
-	byHandle := map[string][]string{}
-	for _, list := range [][]mooring.Placement{c.Placements, c.Retries, l.scheduler.Due()} {
-		for _, p := range list {
-			byHandle[p.Handle] = append(byHandle[p.Handle], p.Node)
-		}
-	}
-	return byHandle
+	return append(append(c.Placements, c.Retries...), l.scheduler.Due()...)
 }
 
-func (l *loop) checkNode(s *cluster.State, name string, thorough bool) {
-	l.nodes.Check(s, name, thorough)
+// byHandle yields each volume once, with its nodes. It keeps the order, in which one node's volumes are together.
+func byHandle(placements []mooring.Placement) iter.Seq2[string, []string] {
+	nodes := map[string][]string{}
+	for _, p := range placements {
+		nodes[p.Handle] = append(nodes[p.Handle], p.Node)
+	}
+	return func(yield func(string, []string) bool) {
+		for _, p := range placements {
+			on, due := nodes[p.Handle]
+			if delete(nodes, p.Handle); due && !yield(p.Handle, on) {
+				return
+			}
+		}
+	}
+}
+
+// checkNode looks only at annotations, since an entry changes only with its placement.
+func (l *loop) checkNode(s *cluster.State, name string) {
+	if s.Plan().NodeAnnotations(name) != nil {
+		_ = l.nodes.Sync(name) // a failure is shown as its placements' wait
+	}
 	// A dead mount is kept on a new Node until that has had time to report it.
 	if node := s.Actual.Node(name); node.DeadMounts != "" && s.Now.Before(node.Settled) {
 		l.rechecks.Put(mooring.Placement{Node: name}, node.Settled)
@@ -141,7 +154,10 @@ func (l *loop) start(ctx context.Context, s *cluster.State, job *schedule.Job) {
 // lead wires the parts together, and runs them until ctx ends.
 func (c *Controller) lead(ctx context.Context) {
 	config, logger := c.config, klog.FromContext(ctx)
-	l := &loop{Controller: c, changes: c.model.Subscribe()}
+	l := &loop{Controller: c, changes: c.model.Subscribe(func(c cluster.Changes) cluster.Changes {
+		c.Pods, c.Volumes = nil, nil
+		return c
+	})}
 	l.scheduler = schedule.New(schedule.Limits{
 		MaxCalls: config.MaxCalls, MaxCallsPerNode: config.MaxCallsPerNode, RetryInitial: config.RetryInitial, RetryMax: config.RetryMax,
 	}, config.Clock, l.changes.Wake)

@@ -25,19 +25,27 @@ type Changes struct {
 	Volumes []string
 }
 
+func (c *Changes) isEmpty() bool {
+	return len(c.Placements)+len(c.Retries)+len(c.Machines)+len(c.Nodes)+len(c.CSINodes)+len(c.Pods)+len(c.Volumes) == 0
+}
+
+// Filter returns the part of the Changes that a subscriber reads, so that the rest does not wake it.
+type Filter func(Changes) Changes
+
 // Subscription gathers Changes for one reader.
 type Subscription struct {
 	model   *Model
+	filter  Filter
 	pending Changes
 	// Wake has a signal whenever there may be something to Take.
 	Wake chan struct{}
 }
 
 // Subscribe returns a Subscription whose first Changes name everything that there is. Close it when done.
-func (m *Model) Subscribe() *Subscription {
-	sub := &Subscription{model: m, Wake: make(chan struct{}, 1)}
+func (m *Model) Subscribe(filter Filter) *Subscription {
+	sub := &Subscription{model: m, filter: filter, Wake: make(chan struct{}, 1)}
 	m.Read(func(s *State) {
-		m.subscribers[sub] = struct{}{}
+		m.subscribers = append(m.subscribers, sub)
 		sub.pending.Machines = slices.Collect(s.Actual.Machines().Names())
 		for name := range s.Releasable {
 			sub.pending.Volumes = append(sub.pending.Volumes, name)
@@ -58,18 +66,21 @@ func (sub *Subscription) Take(f func(*State, Changes)) {
 
 // Close ends the Subscription.
 func (sub *Subscription) Close() {
-	sub.model.Read(func(*State) { delete(sub.model.subscribers, sub) })
+	m := sub.model
+	m.Read(func(*State) {
+		m.subscribers = slices.DeleteFunc(m.subscribers, func(other *Subscription) bool { return other == sub })
+	})
 }
 
 // Publish tells the subscribers of something that is not in the caches, such as a write that has begun to fail.
 func (m *Model) Publish(c Changes) { m.Read(func(*State) { m.publish(c) }) }
 
-func (m *Model) publish(c Changes) {
-	if len(c.Placements)+len(c.Retries)+len(c.Machines)+len(c.Nodes)+len(c.CSINodes)+len(c.Pods)+len(c.Volumes) == 0 {
-		return
-	}
-	for sub := range m.subscribers {
-		p := &sub.pending
+func (m *Model) publish(all Changes) {
+	for _, sub := range m.subscribers {
+		p, c := &sub.pending, sub.filter(all)
+		if c.isEmpty() {
+			continue
+		}
 		p.Placements, p.Retries = append(p.Placements, c.Placements...), append(p.Retries, c.Retries...)
 		p.Machines, p.Nodes = append(p.Machines, c.Machines...), append(p.Nodes, c.Nodes...)
 		p.CSINodes, p.Pods, p.Volumes = append(p.CSINodes, c.CSINodes...), append(p.Pods, c.Pods...), append(p.Volumes, c.Volumes...)

@@ -45,7 +45,7 @@ type Model struct {
 
 	mu          sync.Mutex
 	state       State
-	subscribers map[*Subscription]struct{}
+	subscribers []*Subscription
 	// awaiting wakes those who wait for a watch. A key with no handle stands for the Node.
 	awaiting index.Index[mooring.Placement, chan struct{}]
 	// armed is when the clock's goroutine next wakes by itself.
@@ -76,7 +76,7 @@ func New(client kubernetes.Interface, backend mooring.Backend, policy plan.Polic
 	return &Model{
 		Client: client, Backend: backend, Policy: policy, Clock: clk, informers: informers,
 		life:  life{synced: make(chan struct{}), stopped: make(chan struct{})},
-		rearm: make(chan struct{}, 1), subscribers: map[*Subscription]struct{}{},
+		rearm: make(chan struct{}, 1),
 		state: State{
 			Desired: desiredstate.New(policy.Driver, translator), Actual: actualstate.New(policy.Driver, translator),
 			Releasable: map[string]struct{}{}, policy: policy, moved: map[mooring.Placement]time.Time{},

@@ -103,7 +103,9 @@ func (e *Examiner) run(ctx context.Context) {
 			})
 		}
 	})
-	sub := e.model.Subscribe()
+	sub := e.model.Subscribe(func(c cluster.Changes) cluster.Changes {
+		return cluster.Changes{Machines: c.Machines, Placements: c.Placements}
+	})
 	defer sub.Close()
 	for pause.Till(ctx, e.model.Clock, time.Time{}, sub.Wake) == nil {
 		sub.Take(func(s *cluster.State, changes cluster.Changes) {

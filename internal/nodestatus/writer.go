@@ -68,18 +68,6 @@ func New(ctx context.Context, model *cluster.Model, load Load) *Writer {
 // Wait returns once its goroutines have ended. No other method may be called from then on.
 func (w *Writer) Wait() { w.running.Wait() }
 
-// Check starts a write if the Node needs one. Unless thorough it looks only at the annotations,
-// since an entry changes only with its placement, for which there is [Writer.Sync].
-func (w *Writer) Check(s *cluster.State, name string, thorough bool) {
-	differs := s.Plan().NodeAnnotations(name) != nil
-	if thorough && !differs {
-		_, differs = s.Plan().NodePatch(name)
-	}
-	if differs {
-		_ = w.Sync(name)
-	}
-}
-
 // Sync starts a write to the Node. It returns why the last one failed, if it did.
 func (w *Writer) Sync(name string) error {
 	w.mu.Lock()

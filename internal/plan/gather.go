@@ -51,9 +51,9 @@ type subject struct {
 }
 
 // locate gathers the Core facts that need no look at other nodes or at the volume's settings.
-func (w *Planner) locate(p mooring.Placement) *subject {
+func (s *subject) locate(w *Planner, p mooring.Placement) *subject {
 	machines := w.Actual.Machines()
-	s := &subject{Planner: w, Placement: p, node: w.Actual.Node(p.Node), present: machines.Present(p.Node), attachment: w.Actual.Attachment(p)}
+	*s = subject{Planner: w, Placement: p, node: w.Actual.Node(p.Node), present: machines.Present(p.Node), attachment: w.Actual.Attachment(p)}
 	s.Core = Core{
 		Wish: Unwanted, Hold: Free, Main: NoMain, Rivalry: Unopposed, Relation: machine.Same, Upkeep: UpToDate,
 		State: machines.Judge(p.Node).State, InUse: s.node.InUse(p.Handle),

@@ -30,6 +30,8 @@ type View struct {
 type Planner struct {
 	View
 	policy Policy
+	// subjects are large, so each decision reuses those of the last.
+	subjects []*subject
 }
 
 // On returns a Planner for a View.
@@ -77,7 +79,7 @@ func (w *Planner) areBystanders(handle string, nodes []string) bool {
 		return false
 	}
 	for node := range w.Actual.Nodes(handle) {
-		if s := w.locate(mooring.Placement{Handle: handle, Node: node}); s.holder != nil && s.contends() {
+		if s := new(subject).locate(w, mooring.Placement{Handle: handle, Node: node}); s.holder != nil && s.contends() {
 			return true
 		}
 	}
@@ -88,7 +90,7 @@ func (w *Planner) areBystanders(handle string, nodes []string) bool {
 func (w *Planner) withHolders(handle string, nodes []string) []string {
 	nodes = slices.AppendSeq(nodes, w.Actual.Nodes(handle))
 	for node := range w.Desired.Nodes(handle) {
-		if w.locate(mooring.Placement{Handle: handle, Node: node}).awaits() {
+		if new(subject).locate(w, mooring.Placement{Handle: handle, Node: node}).awaits() {
 			return append(nodes, node)
 		}
 	}
@@ -103,14 +105,17 @@ func (w *Planner) Placement(p mooring.Placement) Step {
 
 // advertises is [Step.Advertise] alone, which needs no look at other nodes.
 func (w *Planner) advertises(p mooring.Placement) bool {
-	s := w.locate(p)
+	s := new(subject).locate(w, p)
 	return Advertise(s.Core, s.entry())
 }
 
 func (w *Planner) decide(handle string, nodes []string, multiNode bool) []Step {
-	subjects := make([]*subject, len(nodes))
+	for len(w.subjects) < len(nodes) {
+		w.subjects = append(w.subjects, &subject{})
+	}
+	subjects := w.subjects[:len(nodes)]
 	for i, node := range nodes {
-		subjects[i] = w.locate(mooring.Placement{Handle: handle, Node: node})
+		subjects[i].locate(w, mooring.Placement{Handle: handle, Node: node})
 	}
 	c := contest{multiNode: true}
 	if !multiNode {

@@ -22,6 +22,7 @@ const (
 
 // Queue describes the work.
 type Queue struct {
+	Reads cluster.Filter
 	// Select returns the names that need work. It runs with the model's lock held.
 	Select func(*cluster.State, cluster.Changes) []string
 	// Do returns how soon to do it again although nothing changes, or zero.
@@ -46,7 +47,7 @@ func OnChanges(ctx context.Context, model *cluster.Model, q Queue) {
 			}
 		})
 	}
-	sub := model.Subscribe()
+	sub := model.Subscribe(q.Reads)
 	defer sub.Close()
 	for pause.Till(ctx, model.Clock, time.Time{}, sub.Wake) == nil {
 		sub.Take(func(s *cluster.State, c cluster.Changes) {
