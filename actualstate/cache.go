@@ -25,6 +25,7 @@ type Cache struct {
 	finalizer     string
 	deadMountsKey string
 	verdictKey    string
+	entryPrefix   string
 	translator    mooring.Translator
 
 	records     map[string]*Record // by VolumeAttachment name
@@ -47,7 +48,7 @@ type Cache struct {
 // New returns an empty Cache. The translator is for migrated in-tree volumes, and may be nil.
 func New(driver string, translator mooring.Translator) *Cache {
 	return &Cache{
-		driver: driver, translator: translator,
+		driver: driver, translator: translator, entryPrefix: string(mooring.UniqueName(driver, "")),
 		finalizer: record.Finalizer(driver), deadMountsKey: record.KeyDeadMounts(driver), verdictKey: record.KeyVerdict(driver),
 		records:      map[string]*Record{},
 		attachments:  map[mooring.Placement]*Attachment{},

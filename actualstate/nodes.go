@@ -3,6 +3,7 @@ package actualstate
 import (
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -110,8 +111,8 @@ func (c *Cache) SetNode(object *v1.Node, now time.Time) (changed []mooring.Place
 			n.Settled = object.CreationTimestamp.Add(settleTime)
 		}
 	}
-	inUse := handlesOf(c.driver, object.Status.VolumesInUse, func(name v1.UniqueVolumeName) v1.UniqueVolumeName { return name })
-	advertised := handlesOf(c.driver, object.Status.VolumesAttached, func(v v1.AttachedVolume) v1.UniqueVolumeName { return v.Name })
+	inUse := handlesOf(c.entryPrefix, object.Status.VolumesInUse, func(name v1.UniqueVolumeName) v1.UniqueVolumeName { return name })
+	advertised := handlesOf(c.entryPrefix, object.Status.VolumesAttached, func(v v1.AttachedVolume) v1.UniqueVolumeName { return v.Name })
 	differing := append(difference(n.inUse, inUse), difference(n.advertised, advertised)...)
 
 	n.Exists, n.inUse, n.advertised = true, inUse, advertised
@@ -182,10 +183,10 @@ func (c *Cache) Sweep(now time.Time) (changed []mooring.Placement) {
 	return changed
 }
 
-func handlesOf[T any](driver string, entries []T, name func(T) v1.UniqueVolumeName) []string {
+func handlesOf[T any](prefix string, entries []T, name func(T) v1.UniqueVolumeName) []string {
 	handles := make([]string, 0, len(entries))
 	for _, entry := range entries {
-		if owner, handle, ok := mooring.ParseUniqueName(name(entry)); ok && owner == driver {
+		if handle, ours := strings.CutPrefix(string(name(entry)), prefix); ours && handle != "" {
 			handles = append(handles, handle)
 		}
 	}

@@ -2,7 +2,6 @@ package reconciler
 
 import (
 	"context"
-	"iter"
 	"sync"
 	"time"
 
@@ -40,11 +39,11 @@ func (l *loop) run(ctx context.Context) {
 	for next := (time.Time{}); pause.Till(ctx, l.config.Clock, next, l.changes.Wake) == nil; {
 		l.changes.Take(func(s *cluster.State, changes cluster.Changes) {
 			decision := s.Plan()
-			for handle, nodes := range byHandle(l.touched(s, changes)) {
-				steps := decision.Around(handle, nodes...)
+			for _, v := range byHandle(l.touched(s, changes)) {
+				steps := decision.Around(v.handle, v.nodes...)
 				// Those who wait for a node are told what that one waits for.
 				if l.follow(s, steps) && !steps[0].MultiNode {
-					l.follow(s, decision.Volume(handle, nodes...))
+					l.follow(s, decision.Volume(v.handle, v.nodes...))
 				}
 			}
 			for _, job := range l.scheduler.Start() {
@@ -81,20 +80,23 @@ func (l *loop) touched(s *cluster.State, c cluster.Changes) []mooring.Placement 
 	return append(append(c.Placements, c.Retries...), l.scheduler.Due()...)
 }
 
-// byHandle yields each volume once, with its nodes. It keeps the order, in which one node's volumes are together.
-func byHandle(placements []mooring.Placement) iter.Seq2[string, []string] {
-	nodes := map[string][]string{}
+type volumeNodes struct {
+	handle string
+	nodes  []string
+}
+
+// byHandle has each volume once. It keeps the order, in which one node's volumes are together.
+func byHandle(placements []mooring.Placement) (volumes []volumeNodes) {
+	position := map[string]int{}
 	for _, p := range placements {
-		nodes[p.Handle] = append(nodes[p.Handle], p.Node)
-	}
-	return func(yield func(string, []string) bool) {
-		for _, p := range placements {
-			on, due := nodes[p.Handle]
-			if delete(nodes, p.Handle); due && !yield(p.Handle, on) {
-				return
-			}
+		i, seen := position[p.Handle]
+		if !seen {
+			i, position[p.Handle] = len(volumes), len(volumes)
+			volumes = append(volumes, volumeNodes{handle: p.Handle})
 		}
+		volumes[i].nodes = append(volumes[i].nodes, p.Node)
 	}
+	return volumes
 }
 
 // checkNode looks only at annotations, since an entry changes only with its placement.

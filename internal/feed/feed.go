@@ -49,7 +49,8 @@ type Sink[T Object] struct {
 	Keep func(T) bool
 	// Trim, if set, cuts down an object that must wait for the rest of a list.
 	Trim func(T) T
-	Set  func(T)
+	// Set must not keep the object, which may be part of a page.
+	Set func(T)
 	// Delete gets the object's final state, which is nil if the deletion was not seen.
 	Delete func(key types.NamespacedName, final T)
 	// Advanced, if set, follows each event or list with the version that has been reached.
@@ -75,7 +76,11 @@ func New[T Object, L runtime.Object](client func() Client[L], fieldSelector stri
 				return nil, ctx.Err()
 			}
 			s.beginList()
-			reached, err := pages(ctx, client(), fieldSelector, s.takePage)
+			each := meta.EachListItemWithAlloc
+			if !s.hasSynced { // the first list holds nothing back
+				each = meta.EachListItem
+			}
+			reached, err := pages(ctx, client(), fieldSelector, each, s.takePage)
 			return &metav1.List{ResourceVersion: reached}, err
 		},
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
@@ -90,23 +95,25 @@ func New[T Object, L runtime.Object](client func() Client[L], fieldSelector stri
 
 // List reads every object that keep accepts, a page at a time. A nil keep accepts all.
 func List[T Object, L runtime.Object](ctx context.Context, client Client[L], keep func(T) bool) (all []T, _ error) {
-	_, err := pages(ctx, client, "", func(page []T) {
+	_, err := pages(ctx, client, "", meta.EachListItemWithAlloc, func(page []T) {
 		all = append(all, slices.DeleteFunc(page, func(o T) bool { return keep != nil && !keep(o) })...)
 	})
 	return all, err
 }
 
+// eachItem is meta.EachListItem, or else its copying form, so that an item which is kept does not keep its whole page.
+type eachItem func(list runtime.Object, visit func(runtime.Object) error) error
+
 // pages ignores the version that a reflector asks for, because its first list may
 // be arbitrarily old, and in an old list a running pod looks absent.
-func pages[T Object, L runtime.Object](ctx context.Context, client Client[L], fieldSelector string, take func([]T)) (resourceVersion string, _ error) {
+func pages[T Object, L runtime.Object](ctx context.Context, client Client[L], fieldSelector string, each eachItem, take func([]T)) (resourceVersion string, _ error) {
 	for options := (metav1.ListOptions{FieldSelector: fieldSelector, Limit: pageSize}); ; {
 		page, err := client.List(ctx, options)
 		if err != nil {
 			return "", err
 		}
 		var items []T
-		// Each is a copy, so that one which is kept does not keep its whole page.
-		if err := meta.EachListItemWithAlloc(page, func(item runtime.Object) error { items = append(items, item.(T)); return nil }); err != nil {
+		if err := each(page, func(item runtime.Object) error { items = append(items, item.(T)); return nil }); err != nil {
 			return "", err
 		}
 		take(items)

@@ -181,7 +181,7 @@ func (s *subject) gatherDetaching(outcomes actualstate.Outcomes) {
 	if s.main != nil && (Override(s.main.Override) == MachineOff || Override(s.main.Override) == Detached) {
 		s.Override = Override(s.main.Override)
 	}
-	for _, claim := range []types.NamespacedName{s.where.Saved.Claim(), cmp.Or(s.volume, &desiredstate.Volume{}).Claim} {
+	for _, claim := range slices.Compact([]types.NamespacedName{s.where.Saved.Claim(), cmp.Or(s.volume, &desiredstate.Volume{}).Claim}) {
 		if !s.Unresolved && s.firstUnresolved(claim, s.counts) {
 			s.Unresolved, s.unresolved = true, claim
 			s.recheck = alarm.Sooner(s.recheck, s.Now.Add(lookAgain))
