@@ -10,6 +10,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/k8s-mooring/mooring"
+	"github.com/k8s-mooring/mooring/internal/alarm"
 )
 
 // SetVolumeAttachment adds or updates a VolumeAttachment. Another driver's is ignored.
@@ -22,8 +23,13 @@ func (c *Cache) SetVolumeAttachment(va *storagev1.VolumeAttachment, now time.Tim
 	c.shareStrings(r)
 	c.machines.Mention(r.Node, now)
 	changed := c.swap(earlier, r)
-	if r.Deleting && (earlier == nil || !earlier.Deleting) && !r.Saved.Owned {
-		c.attachments[r.Placement].Withdrawn = now
+	if a := c.attachments[r.Placement]; r.Deleting && (earlier == nil || !earlier.Deleting) {
+		if !r.Saved.Owned {
+			a.Withdrawn = now
+		}
+		if !r.Attached { // until now, another leader could begin an Attach
+			a.listing.shownBy = alarm.Later(a.listing.shownBy, now.Add(listingLag))
+		}
 	}
 	return changed
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/actualstate"
@@ -282,5 +283,15 @@ func TestAnOldRecordIsAbsentAtOnceIfTheVolumeIsSeenUnderAnother(t *testing.T) {
 		old.Annotations, old.Status.Attached = actualstate.Saved{Handle: "data", NodeID: "i-scrapped"}.Annotations(), confirmed
 		l.SetVolumeAttachment(old, now)
 		expect(t, l.list("i-n0").list("i-n0").Absence(mooring.Placement{Handle: "data", Node: "scrapped"}) == want, string(want))
+	}
+}
+
+func TestAnotherLeadersAttachGetsTimeToBeListedOnceItsRecordIsDeleted(t *testing.T) {
+	for confirmed, want := range map[bool]actualstate.Absence{false: actualstate.NotAbsent, true: actualstate.AbsentIfUnmounted} {
+		l := newListed().attach(errFailed).after(time.Hour).edit(func(va *storagev1.VolumeAttachment) {
+			va.Status.Attached, va.DeletionTimestamp = confirmed, new(metav1.Now())
+		})
+		expect(t, l.after(29*time.Second).listOther().listOther().Absence(here) == want, string(want)+" at first")
+		expect(t, l.after(time.Second).listOther().listOther().Absence(here) == actualstate.AbsentIfUnmounted, "an absence later")
 	}
 }
