@@ -67,7 +67,11 @@ func tainted(h *H) bool {
 
 func untouched(h *H, pod string) {
 	h.T.Helper()
-	h.Holds(10*time.Minute, pod+" is left alone", func() bool { p := h.Pod(pod); return p.DeletionTimestamp == nil && p.Spec.NodeName == "n0" })
+	uid := h.Pod(pod).UID
+	h.Holds(10*time.Minute, pod+" is left alone", func() bool {
+		p := h.Pod(pod)
+		return p.UID == uid && p.DeletionTimestamp == nil && p.Spec.NodeName == "n0"
+	})
 }
 
 func replaced(h *H) func() bool {
@@ -336,4 +340,22 @@ func TestEveryRequestIsRetried(t *testing.T) {
 			h.Expect(h.AwaitRuns("db-0", "n1") < 3*time.Second, "request %d to be retried soon", failing)
 		})
 	}
+}
+
+func TestAPodStaysOnANodeThatComesBackWhileItIsBeingTainted(t *testing.T) {
+	cluster(t, func(h *H) {
+		var wasTainted atomic.Bool
+		h.Link.Intercept = func(r fake.Request, serve func() error) error {
+			err := serve()
+			if r.Verb == "patch" && r.Resource == "nodes" && !wasTainted.Swap(true) {
+				h.Heal("n0")
+				time.Sleep(30 * time.Second)
+			}
+			return err
+		}
+		database(h)
+		h.Partition("n0")
+		untouched(h, "db-0")
+		h.Expect(wasTainted.Load(), "the node to have been tainted")
+	})
 }

@@ -26,28 +26,16 @@ const shortGrace = 1
 
 // pass looks at one node, and does what that calls for. It returns how soon to look again, or zero.
 func (c *Controller) pass(ctx context.Context, name string) (again time.Duration, _ error) {
-	var next steps
-	var mustRead bool
-	c.model.Read(func(s *cluster.State) {
-		next = c.review(s, name)
-		if known := c.cases[name]; known != nil && c.goalOf(s, name) != leaveAlone {
-			mustRead, known.outdated = known.outdated || next.needed(), false
+	next, err := c.look(ctx, name)
+	// The Node may still read Ready, and then only this keeps the scheduler from sending the replacements back.
+	if err == nil && next.lost {
+		var waited bool
+		if waited, err = c.taints.Raise(ctx, name); waited && err == nil { // the node may have come back meanwhile
+			next, err = c.look(ctx, name)
 		}
-	})
-	// Nothing is done on the caches' word alone.
-	if mustRead {
-		proof, err := c.model.Prove(ctx, name)
-		c.model.Read(func(s *cluster.State) {
-			if known := c.open(name); err != nil {
-				known.outdated = true
-			} else {
-				known.listed = proof.Pods
-				next = c.review(s, name)
-			}
-		})
-		if err != nil {
-			return 0, err
-		}
+	}
+	if err != nil {
+		return 0, err
 	}
 	if !next.recheck.IsZero() {
 		again = max(time.Millisecond, next.recheck.Sub(c.model.Clock.Now()))
@@ -55,16 +43,34 @@ func (c *Controller) pass(ctx context.Context, name string) (again time.Duration
 	return again, c.carryOut(ctx, name, next)
 }
 
+// look reviews a node's case. If that calls for anything, it does so again on live reads.
+func (c *Controller) look(ctx context.Context, name string) (next steps, _ error) {
+	var mustRead bool
+	c.model.Read(func(s *cluster.State) {
+		next = c.review(s, name)
+		if known := c.cases[name]; known != nil && c.goalOf(s, name) != leaveAlone {
+			mustRead, known.outdated = known.outdated || next.needed(), false
+		}
+	})
+	if !mustRead {
+		return next, nil
+	}
+	proof, err := c.model.Prove(ctx, name)
+	c.model.Read(func(s *cluster.State) {
+		if known := c.open(name); err != nil {
+			known.outdated = true
+		} else {
+			known.listed = proof.Pods
+			next = c.review(s, name)
+		}
+	})
+	return next, err
+}
+
 func (c *Controller) carryOut(ctx context.Context, name string, next steps) error {
 	for _, held := range next.held {
 		c.model.Read(func(*cluster.State) { held.toldHold = held.hold })
 		c.tell(ctx, held.Pod, "FailoverBlocked", held.hold)
-	}
-	// The Node may still read Ready, and then only this keeps the scheduler from sending the replacements back.
-	if next.lost {
-		if err := c.taints.Raise(ctx, name); err != nil {
-			return err
-		}
 	}
 	grace, note := (*int64)(nil), "Node "+name+" is shutting down. Deleting the pod, so that it can be replaced."
 	if next.lost {

@@ -144,9 +144,13 @@ func (k *Keeper) keep(ctx context.Context, name string) (again time.Duration, er
 	return 0, err
 }
 
-// Raise taints a lost node for failover, and returns once that is done.
-func (k *Keeper) Raise(ctx context.Context, name string) error {
-	return k.write(ctx, name, func(facts) Owner { return Failover })
+// Raise taints a lost node for failover, and returns once that is done. It reports whether that took a request.
+func (k *Keeper) Raise(ctx context.Context, name string) (waited bool, _ error) {
+	err := k.write(ctx, name, func(f facts) Owner {
+		waited = waited || f.present != Failover
+		return Failover
+	})
+	return waited, err
 }
 
 func (k *Keeper) write(ctx context.Context, name string, want func(facts) Owner) (err error) {
@@ -155,7 +159,10 @@ func (k *Keeper) write(ctx context.Context, name string, want func(facts) Owner)
 		var owner Owner
 		k.model.Read(func(s *cluster.State) {
 			node, f := s.Actual.Node(name), k.facts(s, name)
-			if owner = want(f); node.Exists && owner != f.present {
+			if !node.Exists {
+				return
+			}
+			if owner = want(f); owner != f.present {
 				change = &patch.Merge{Metadata: patch.Metadata{ResourceVersion: node.ResourceVersion}, Spec: patch.NodeSpec{Taints: k.with(node.Taints, owner)}}
 			}
 		})

@@ -61,10 +61,10 @@ func (w *world) checkSettled() {
 		// The stock controller has timers of its own, and what it writes needs a repair or an Event.
 		retrying = retrying || w.stockWrote.After(began.Add(-time.Minute))
 	})
-	// Each attachment that a listing never shows gets one more try at most.
+	// Each attachment that a listing never shows is tried ever more rarely: twice at most in this time.
 	allowed := 0
 	if misleads(w.setting.habits) || w.drifted {
-		allowed = len(w.recordNames())
+		allowed = 2 * len(w.recordNames())
 	}
 	if (after[0]-before[0] > allowed || after[1]-before[1] > allowed) && !retrying && !w.retriesRightly() {
 		w.fail("L1: %d writes and %d calls came after everything had settled", after[0]-before[0], after[1]-before[1])
