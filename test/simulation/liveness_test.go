@@ -231,7 +231,7 @@ func (w *world) checkIndependence() {
 	// learned to take one at a time, it waits until the hanging call has taken twice the usual time.
 	call := w.setting.latency + w.setting.habits.BatchWindow
 	patience := 2*call + 500*time.Millisecond
-	if w.setting.habits.CallsPerMachine > 0 {
+	if w.setting.habits.CallsPerMachine > 0 || w.setting.habits.RefusesSecondAttach { // both answer that the machine is busy
 		patience += 3 * call
 	}
 	if time.Sleep(patience); !w.isUsable("free", "spare") {
