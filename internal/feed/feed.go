@@ -49,7 +49,7 @@ type Sink[T Object] struct {
 	Keep func(T) bool
 	// Trim, if set, cuts down an object that must wait for the rest of a list.
 	Trim func(T) T
-	// Set must not keep the object, which may be part of a page.
+	// An object of the first list is part of its page, so a Set that keeps it keeps the whole page.
 	Set func(T)
 	// Delete gets the object's final state, which is nil if the deletion was not seen.
 	Delete func(key types.NamespacedName, final T)
