@@ -359,3 +359,22 @@ func TestAPodStaysOnANodeThatComesBackWhileItIsBeingTainted(t *testing.T) {
 		h.Expect(wasTainted.Load(), "the node to have been tainted")
 	})
 }
+
+func TestAHeldPodIsToldWhyWhileTheTaintCannotBeWritten(t *testing.T) {
+	cluster(t, func(h *H) {
+		h.Link.Intercept = func(r fake.Request, serve func() error) error {
+			if r.Verb == "patch" && r.Resource == "nodes" {
+				return apierrors.NewInternalError(errors.New("a webhook is down"))
+			}
+			return serve()
+		}
+		database(h)
+		h.AddVolume("nfs")
+		h.Cloud().SetFencing("nfs", false)
+		h.AddWorkload(fake.StatefulSet, "files", "n0", "nfs")
+		h.AwaitRuns("files-0", "n0")
+		h.Lose("n0")
+		h.AwaitEvent("FailoverBlocked")
+		untouched(h, "db-0")
+	})
+}

@@ -43,7 +43,7 @@ func (c *Controller) pass(ctx context.Context, name string) (again time.Duration
 	return again, c.carryOut(ctx, name, next)
 }
 
-// look reviews a node's case. If that calls for anything, it does so again on live reads.
+// look reviews a node's case. If that calls for anything, it does so again on live reads, and tells the pods that are held.
 func (c *Controller) look(ctx context.Context, name string) (next steps, _ error) {
 	var mustRead bool
 	c.model.Read(func(s *cluster.State) {
@@ -56,22 +56,24 @@ func (c *Controller) look(ctx context.Context, name string) (next steps, _ error
 		return next, nil
 	}
 	proof, err := c.model.Prove(ctx, name)
+	if err != nil {
+		c.model.Read(func(*cluster.State) { c.open(name).outdated = true })
+		return steps{}, err
+	}
 	c.model.Read(func(s *cluster.State) {
-		if known := c.open(name); err != nil {
-			known.outdated = true
-		} else {
-			known.listed = proof.Pods
-			next = c.review(s, name)
+		c.open(name).listed = proof.Pods
+		next = c.review(s, name)
+		for _, held := range next.held {
+			held.toldHold = held.hold
 		}
 	})
-	return next, err
+	for _, held := range next.held {
+		c.tell(ctx, held.Pod, "FailoverBlocked", held.hold)
+	}
+	return next, nil
 }
 
 func (c *Controller) carryOut(ctx context.Context, name string, next steps) error {
-	for _, held := range next.held {
-		c.model.Read(func(*cluster.State) { held.toldHold = held.hold })
-		c.tell(ctx, held.Pod, "FailoverBlocked", held.hold)
-	}
 	grace, note := (*int64)(nil), "Node "+name+" is shutting down. Deleting the pod, so that it can be replaced."
 	if next.lost {
 		grace, note = new(int64(shortGrace)), "Node "+name+" is lost. Deleting the pod, so that its volumes can be detached."
