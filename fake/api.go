@@ -175,18 +175,22 @@ func (t *table) matching(s selection) []object {
 	if node, pinned := s.fields.RequiresExactMatch(fieldNodeName); pinned {
 		keys = t.byNode.Values(node)
 	}
-	var matches []types.NamespacedName
+	type match struct {
+		types.NamespacedName
+		object object
+	}
+	var matches []match
 	for key := range keys {
-		if s.has(t.objects[key]) {
-			matches = append(matches, key)
+		if o := t.objects[key]; s.has(o) {
+			matches = append(matches, match{key, o})
 		}
 	}
-	slices.SortFunc(matches, func(a, b types.NamespacedName) int {
+	slices.SortFunc(matches, func(a, b match) int {
 		return cmp.Or(strings.Compare(a.Namespace, b.Namespace), strings.Compare(a.Name, b.Name))
 	})
 	found := make([]object, len(matches))
-	for i, key := range matches {
-		found[i] = t.objects[key]
+	for i := range matches {
+		found[i] = matches[i].object
 	}
 	return found
 }
