@@ -45,10 +45,12 @@ func shuttingDown(object *v1.Node) bool {
 // Whereabouts is what is known of the machine that a claimed record was made for.
 type Whereabouts struct {
 	// Saved is the record's, completed from the Node where that is the same machine.
-	Saved Saved
+	Saved   Saved
+	Verdict machine.Verdict
 	// Relation is that of the machine which has the node's name now.
 	Relation machine.Relation
-	Verdict  machine.Verdict
+	// ByBoot is true if the boot ID alone shows that to be the same machine, whatever its CSINode says.
+	ByBoot bool
 	// SameNode is true if the record was made under the present Node object.
 	SameNode bool
 	// MayBeMounted is false only if no kubelet was ever told of the volume, or its kubelet has reported it unmounted.
@@ -69,6 +71,7 @@ func (c *Cache) Whereabouts(holder *Record, now time.Time) Whereabouts {
 	bootVouches := holder.Mountable() && !w.Saved.Rebooted
 	if w.latest = identityOf(w.Saved, holder, n.Created); n.Exists {
 		w.Relation = machine.Relate(w.latest, present, bootVouches)
+		w.ByBoot = bootVouches && machine.SameBoot(w.latest, present)
 		w.SameNode = w.latest.NodeUID == "" || w.latest.NodeUID == present.NodeUID
 	}
 	former := c.machines.Former(holder.Node)

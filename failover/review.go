@@ -102,6 +102,7 @@ func (c *Controller) review(s *cluster.State, name string) (next steps) {
 	if goal == leaveAlone {
 		return next
 	}
+	c.noteHistory(s, name) // a worker can get here before the change has been taken from the subscription
 	r := &review{State: s, nodeCase: c.open(name), driver: c.model.Policy.Driver, name: name}
 	candidates, staying := r.candidates()
 	var moving []candidate

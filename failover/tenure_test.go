@@ -1,6 +1,7 @@
 package failover_test
 
 import (
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -29,17 +30,18 @@ func expectDownMovesThePod(t *testing.T, moves bool, happen func(*H)) {
 	})
 }
 
+func takeOverTheNode(h *H) {
+	h.Partition("n0")
+	h.EditNodeStatus("n0", func(n *v1.Node) { n.Status.NodeInfo.BootID = "successor" })
+	time.Sleep(time.Second)
+	h.Register("n0", "i-successor")
+}
+
 func TestAnotherDriversVolumeHoldsAPodThatMayRunOnAnEarlierMachine(t *testing.T) {
 	registerAgain := func(h *H) {
 		h.DeleteNode("n0")
 		h.RestartKubelet("n0")
 		time.Sleep(10 * time.Minute)
-	}
-	takeOverTheNode := func(h *H) {
-		h.Partition("n0")
-		h.EditNodeStatus("n0", func(n *v1.Node) { n.Status.NodeInfo.BootID = "successor" })
-		time.Sleep(time.Second)
-		h.Register("n0", "i-successor")
 	}
 	for name, c := range map[string]struct {
 		happen func(*H)
@@ -65,6 +67,26 @@ func TestAnotherDriversVolumeHoldsAPodThatMayRunOnAnEarlierMachine(t *testing.T)
 	} {
 		t.Run(name, func(t *testing.T) { expectDownMovesThePod(t, c.moves, c.happen) })
 	}
+}
+
+func TestASuccessorHoldsThePodHoweverLateItsCSINodeIsWatched(t *testing.T) {
+	cluster(t, func(h *H) {
+		var lag atomic.Int64
+		h.Link.WatchLag = func(resource string) time.Duration {
+			if resource == "csinodes" {
+				return time.Duration(lag.Load())
+			}
+			return 0
+		}
+		h.AddPersistentVolume("san", objects.Spec("san.example", "lun"))
+		database(h, "san")
+		time.Sleep(time.Minute)
+		lag.Store(int64(5 * time.Second))
+		takeOverTheNode(h)
+		markDown(h)
+		untouched(h, "db-0")
+		h.Expect(toldOfAnEarlierMachine(h), "an Event that says why, got %v", h.Events("FailoverBlocked"))
+	})
 }
 
 // A pod that waited for an autoscaler is older than its Node too, and may not be running when that is lost.

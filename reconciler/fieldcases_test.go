@@ -422,6 +422,27 @@ func TestALaggingCacheNeverJustifiesAForcedDetach(t *testing.T) {
 	}
 }
 
+func TestALaggingCSINodeNeverPassesASuccessorOffAsTheMachineThatHasTheVolume(t *testing.T) {
+	harness.Bubble(t, harness.NonFencing(), func(h *H) {
+		var lagging atomic.Bool
+		h.Link.WatchLag = func(resource string) time.Duration {
+			if lagging.Load() && resource == "csinodes" {
+				return time.Minute
+			}
+			return 0
+		}
+		h.StartWith(harness.Bare(h.Backend()), defaults)
+		h.Running()
+		h.Partition("n0")
+		h.EditNodeStatus("n0", func(n *v1.Node) { n.Status.NodeInfo.BootID = "successor" })
+		lagging.Store(true)
+		h.Register("n0", "i-successor")
+		h.Must(mooring.MarkDown(h.Ctx(), h, h.Node("n0")))
+		h.Replace()
+		h.Holds(10*time.Minute, "the volume stays", func() bool { return slices.Equal(h.Cloud().Writers("data"), []string{"i-n0"}) })
+	})
+}
+
 // slowLister counts listings, and notices two at once.
 type slowLister struct {
 	*fake.Cloud

@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -10,7 +11,9 @@ import (
 
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/internal/apierr"
+	"github.com/k8s-mooring/mooring/internal/feed"
 	"github.com/k8s-mooring/mooring/internal/machine"
+	"github.com/k8s-mooring/mooring/internal/nodes"
 	"github.com/k8s-mooring/mooring/internal/pods"
 )
 
@@ -20,13 +23,50 @@ import (
 // Proof is what [Model.Prove] read and the caches do not keep. It is shared: read it only.
 type Proof struct{ Pods []v1.Pod }
 
-// Prove reads a node's pods, then the Node, then its Lease. Concurrent callers share the reads.
+// Prove reads a node's pods, then the Node, its Lease and if need be its CSINode. Concurrent callers share the reads.
 func (m *Model) Prove(ctx context.Context, node string) (Proof, error) {
 	return m.proofs.Do(ctx, node, func() (proof Proof, err error) {
-		if proof.Pods, err = pods.On(ctx, m.Client, node); err == nil {
-			err = m.RefreshMachine(ctx, node)
+		if proof.Pods, err = pods.On(ctx, m.Client, node); err != nil {
+			return proof, err
 		}
-		return proof, err
+		if err := m.RefreshMachine(ctx, node); err != nil {
+			return proof, err
+		}
+		return proof, m.confirmNodeID(ctx, node)
+	})
+}
+
+// confirmNodeID fails unless the cache has the node ID that the CSINode has now. Without
+// that, a successor would pass for its predecessor rebooted, and its verdict for both.
+func (m *Model) confirmNodeID(ctx context.Context, node string) error {
+	if !m.Get(func(s *State) bool { return s.restsOnNodeID(node) }) {
+		return nil
+	}
+	// A list, since the attacher's role has no get.
+	list, err := m.Client.StorageV1().CSINodes().List(ctx, metav1.ListOptions{FieldSelector: feed.Named(node)})
+	if err != nil {
+		return fmt.Errorf("read CSINode %s: %w", node, err)
+	}
+	return m.Get(func(s *State) error {
+		for i := range list.Items {
+			id, owner := nodes.ID(&list.Items[i], m.Policy.Driver)
+			if present := s.Actual.Machines().Present(node); id != present.NodeID && (owner == "" || owner == present.NodeUID) {
+				return apierr.ErrStale
+			}
+		}
+		return nil
+	})
+}
+
+// restsOnNodeID reports whether the Node speaks for a volume that may be mounted, and a new node ID would change that.
+func (s *State) restsOnNodeID(node string) bool {
+	return slices.ContainsFunc(s.Actual.On(node), func(p mooring.Placement) bool {
+		holder := s.Actual.Attachment(p).Holder()
+		if !holder.Mountable() {
+			return false
+		}
+		where := s.Actual.Whereabouts(holder, s.Now)
+		return where.Relation.Continues() && !where.ByBoot
 	})
 }
 

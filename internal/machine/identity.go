@@ -54,7 +54,7 @@ func Relate(earlier, present Identity, bootVouches bool) Relation {
 	switch {
 	case newProvider && newSystem:
 		return Other
-	case !newSystem && (!newNodeID || bootVouches) && earlier.BootID == present.BootID && isUUID(present.BootID):
+	case (!newNodeID || bootVouches) && SameBoot(earlier, present):
 		return Same
 	case newNodeID && (newBoot || newNode || newSystem):
 		return Other
@@ -69,6 +69,11 @@ func Relate(earlier, present Identity, bootVouches bool) Relation {
 	default:
 		return Same
 	}
+}
+
+// SameBoot reports whether the boot ID proves that these are one machine, which a counter cannot.
+func SameBoot(earlier, present Identity) bool {
+	return earlier.BootID == present.BootID && !differs(earlier.SystemUUID, present.SystemUUID) && isUUID(present.BootID)
 }
 
 // Restarted reports whether no mount can have lasted from the earlier machine to the present one.
