@@ -10,7 +10,6 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/k8s-mooring/mooring"
-	"github.com/k8s-mooring/mooring/internal/alarm"
 )
 
 // SetVolumeAttachment adds or updates a VolumeAttachment. Another driver's is ignored.
@@ -28,7 +27,7 @@ func (c *Cache) SetVolumeAttachment(va *storagev1.VolumeAttachment, now time.Tim
 			a.Withdrawn = now
 		}
 		if !r.Attached { // until now, another leader could begin an Attach
-			a.listing.shownBy = alarm.Later(a.listing.shownBy, now.Add(listingLag))
+			a.listing.mayHaveAttached(now)
 		}
 	}
 	return changed
@@ -121,7 +120,7 @@ func (c *Cache) unfile(old, next *Record) {
 		c.volumesByHandle.Remove(old.Handle, sourceOf(old))
 	}
 	c.counts[old.Phase()]--
-	c.touch(old.Handle)
+	c.reports.touch(old.Handle)
 
 	a := c.attachments[old.Placement]
 	if a.Main != old {
@@ -142,7 +141,7 @@ func (c *Cache) file(r, old *Record) {
 	c.recordsByVolume.Add(r.PersistentVolume, r)
 	c.volumesByHandle.Add(r.Handle, sourceOf(r))
 	c.counts[r.Phase()]++
-	c.touch(r.Handle)
+	c.reports.touch(r.Handle)
 	if r.Kind == Unidentified {
 		c.unidentified[r.Name] = r
 	}
@@ -158,15 +157,7 @@ func (c *Cache) file(r, old *Record) {
 		return
 	}
 	a.Main = r
-	switch {
-	case old == nil || old.UID != r.UID || !old.Claimed():
-		a.listing, a.calls = sightings{since: c.listings.begun, settled: c.listings.begun}, calls{}
-	case r.Attached != old.Attached: // another leader may have made a call
-		a.listing.restart(c.listings.begun)
-	}
-	if r.Claimed() {
-		c.explainStray(r)
-	}
+	c.reports.mainChanged(a, old)
 	if r.Mountable() && len(a.Others) > 0 {
 		c.dropLost(r.Placement)
 	}

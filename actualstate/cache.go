@@ -15,25 +15,21 @@ import (
 
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/internal/index"
-	"github.com/k8s-mooring/mooring/internal/machine"
 	"github.com/k8s-mooring/mooring/internal/record"
 )
 
 // Cache is the actual state of one driver's volumes.
 type Cache struct {
-	driver        string
-	finalizer     string
-	deadMountsKey string
-	verdictKey    string
-	entryPrefix   string
-	translator    mooring.Translator
+	nodeTable
+	reports Reports
+
+	finalizer  string
+	translator mooring.Translator
 
 	records     map[string]*Record // by VolumeAttachment name
 	attachments map[mooring.Placement]*Attachment
-	nodes       map[string]*Node
 	handles     map[string]string // by PV name
 	counts      map[Phase]int
-	machines    *machine.Tracker
 
 	recordsByVolume index.Index[string, *Record]
 	volumesByHandle index.Index[string, source]
@@ -41,25 +37,21 @@ type Cache struct {
 	handlesByNode   index.Index[string, string]
 	unidentified    map[string]*Record
 	lost            map[mooring.Placement]struct{}
-
-	listings listings
 }
 
 // New returns an empty Cache. The translator is for migrated in-tree volumes, and may be nil.
 func New(driver string, translator mooring.Translator) *Cache {
-	return &Cache{
-		driver: driver, translator: translator, entryPrefix: string(mooring.UniqueName(driver, "")),
-		finalizer: record.Finalizer(driver), deadMountsKey: record.KeyDeadMounts(driver), verdictKey: record.KeyVerdict(driver),
+	c := &Cache{
+		nodeTable: newNodeTable(driver), finalizer: record.Finalizer(driver), translator: translator,
 		records:      map[string]*Record{},
 		attachments:  map[mooring.Placement]*Attachment{},
-		nodes:        map[string]*Node{},
 		handles:      map[string]string{},
 		counts:       map[Phase]int{},
 		unidentified: map[string]*Record{},
 		lost:         map[mooring.Placement]struct{}{},
-		machines:     machine.NewTracker(),
-		listings:     listings{detached: map[mooring.Placement]time.Time{}},
 	}
+	c.reports = Reports{cache: c, detached: map[mooring.Placement]time.Time{}}
+	return c
 }
 
 // Attachment is all that is known of one volume on one node.
@@ -118,6 +110,16 @@ func (c *Cache) On(node string) []mooring.Placement {
 	return placements
 }
 
+// Unrecorded returns the placements that a node's volumesAttached lists, and that have no record.
+func (c *Cache) Unrecorded(node string) (placements []mooring.Placement) {
+	for _, handle := range c.Node(node).advertised {
+		if p := (mooring.Placement{Handle: handle, Node: node}); c.attachments[p] == nil {
+			placements = append(placements, p)
+		}
+	}
+	return placements
+}
+
 // Placements yields every placement that has a record.
 func (c *Cache) Placements() iter.Seq[mooring.Placement] {
 	return func(yield func(mooring.Placement) bool) {
@@ -138,6 +140,26 @@ func (c *Cache) Release(p mooring.Placement) {
 	if a := c.attachments[p]; a != nil && a.Main != nil {
 		a.released = a.Main.UID
 	}
+}
+
+// AddDeadMount says that a volume is about to be detached by force.
+func (c *Cache) AddDeadMount(p mooring.Placement, now time.Time) {
+	if holder := c.attachments[p].Holder(); holder != nil {
+		c.addDeadMount(holder, now)
+	}
+}
+
+// Sweep forgets [Lost] records that are no longer in use, and Nodes that were deleted long ago. Call it now and then.
+func (c *Cache) Sweep(now time.Time) (changed []mooring.Placement) {
+	c.reports.sweep(now)
+	for p := range c.lost {
+		if c.attachments[p] == nil || !c.Node(p.Node).InUse(p.Handle) {
+			c.dropLost(p)
+			changed = append(changed, p)
+		}
+	}
+	c.forgetDeleted(func(node string) bool { return c.handlesByNode.Len(node) > 0 }, now)
+	return changed
 }
 
 func (c *Cache) of(handle string, to []mooring.Placement) []mooring.Placement {

@@ -38,12 +38,12 @@ type Outcomes struct {
 }
 
 // Outcomes returns what the calls for a placement have shown.
-func (c *Cache) Outcomes(p mooring.Placement) (o Outcomes) {
-	a := c.attachments[p]
+func (rs *Reports) Outcomes(p mooring.Placement) (o Outcomes) {
+	a := rs.cache.attachments[p]
 	if a == nil {
 		return o
 	}
-	o.AttachFailed = a.calls.attachFailed && a.calls.failedBoot == c.machines.Present(p.Node).BootID
+	o.AttachFailed = a.calls.attachFailed && a.calls.failedBoot == rs.cache.machines.Present(p.Node).BootID
 	o.DetachFailed = a.calls.detachFailed
 	if since := a.calls.unknownSince; !since.IsZero() {
 		if o.MachineUnknown = a.calls.neverSent || a.calls.unknownLong; !o.MachineUnknown {
@@ -54,61 +54,61 @@ func (c *Cache) Outcomes(p mooring.Placement) (o Outcomes) {
 }
 
 // Claimed says that this process has just claimed the placement's record, so it knows of every call under it.
-func (c *Cache) Claimed(p mooring.Placement) {
-	if a := c.attachments[p]; a != nil {
+func (rs *Reports) Claimed(p mooring.Placement) {
+	if a := rs.cache.attachments[p]; a != nil {
 		a.calls = calls{neverSent: true}
 	}
 }
 
 // BeginAttach says that an Attach is about to be sent. It outdates what any listing said.
-func (c *Cache) BeginAttach(p mooring.Placement) {
-	c.touch(p.Handle)
-	if a := c.attachments[p]; a != nil {
+func (rs *Reports) BeginAttach(p mooring.Placement) {
+	rs.touch(p.Handle)
+	if a := rs.cache.attachments[p]; a != nil {
 		a.listing.restart(callInFlight)
-		a.calls = calls{neverSent: a.calls.neverSent, failedBoot: c.machines.Present(p.Node).BootID}
+		a.calls = calls{neverSent: a.calls.neverSent, failedBoot: rs.cache.machines.Present(p.Node).BootID}
 	}
 }
 
 // EndAttach takes in the result of an Attach.
-func (c *Cache) EndAttach(p mooring.Placement, err error, now time.Time) {
-	c.touch(p.Handle)
-	a := c.attachments[p]
+func (rs *Reports) EndAttach(p mooring.Placement, err error, now time.Time) {
+	rs.touch(p.Handle)
+	a := rs.cache.attachments[p]
 	if a == nil {
 		return
 	}
 	refused := errors.Is(err, mooring.ErrMachineUnknown)
 	a.calls.attachFailed, a.calls.neverSent = err != nil, a.calls.neverSent && refused
-	a.listing.restart(c.listings.begun)
-	a.listing.attached(err == nil && a.Main.Mountable(), now.Sub(c.listings.detached[p]) < listingLag, err, now)
+	a.listing.restart(rs.begun)
+	a.listing.attached(err == nil && a.Main.Mountable(), now.Sub(rs.detached[p]) < listingLag, err, now)
 }
 
 // Postponed says that the last call was only refused for lack of a place on its machine, and so has not failed.
-func (c *Cache) Postponed(p mooring.Placement) {
-	if a := c.attachments[p]; a != nil {
+func (rs *Reports) Postponed(p mooring.Placement) {
+	if a := rs.cache.attachments[p]; a != nil {
 		a.calls.attachFailed, a.calls.detachFailed = false, false
 	}
 }
 
 // BeginDetach says that a Detach is about to be sent. Repeating one that failed outdates no listing.
-func (c *Cache) BeginDetach(p mooring.Placement) {
-	c.touch(p.Handle)
-	if a := c.attachments[p]; a != nil && !a.calls.detachFailed {
+func (rs *Reports) BeginDetach(p mooring.Placement) {
+	rs.touch(p.Handle)
+	if a := rs.cache.attachments[p]; a != nil && !a.calls.detachFailed {
 		a.listing.restart(callInFlight)
 	}
 }
 
 // EndDetach takes in the result of a Detach.
-func (c *Cache) EndDetach(p mooring.Placement, err error, now time.Time) {
-	if c.touch(p.Handle); err == nil {
-		c.listings.detached[p] = now
+func (rs *Reports) EndDetach(p mooring.Placement, err error, now time.Time) {
+	if rs.touch(p.Handle); err == nil {
+		rs.detached[p] = now
 	}
-	a := c.attachments[p]
+	a := rs.cache.attachments[p]
 	if a == nil {
 		return
 	}
 	// After these two errors, the backend may be at work on the volume.
 	if !a.calls.detachFailed || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, mooring.ErrMachineBusy) {
-		a.listing.restart(c.listings.begun)
+		a.listing.restart(rs.begun)
 	}
 	// One that was only throttled will get through in the end, so it needs no listing to stand in for it.
 	_, delayAsked := errors.AsType[*mooring.RetryAfterError](err)

@@ -17,15 +17,10 @@ type deadMount struct {
 	stored bool
 }
 
-// AddDeadMount says that a volume is about to be detached by force.
-func (c *Cache) AddDeadMount(p mooring.Placement, now time.Time) {
-	holder := c.attachments[p].Holder()
-	if holder == nil {
-		return
-	}
-	if n := c.node(p.Node); !n.dead[p.Handle].stored {
+func (t *nodeTable) addDeadMount(holder *Record, now time.Time) {
+	if n := t.node(holder.Node); !n.dead[holder.Handle].stored {
 		// The machine may have rebooted, and mounted the volume again, since it was saved.
-		n.setDead(p.Handle, deadMount{on: c.Whereabouts(holder, now).latest})
+		n.setDead(holder.Handle, deadMount{on: t.Whereabouts(holder, now).latest})
 	}
 }
 
@@ -37,13 +32,13 @@ func (n *Node) setDead(handle string, mount deadMount) {
 }
 
 // DeadMount reports whether the node may still hold a mount of the volume from before a forced detach.
-func (c *Cache) DeadMount(p mooring.Placement, now time.Time) bool {
-	n := c.Node(p.Node)
+func (t *nodeTable) DeadMount(p mooring.Placement, now time.Time) bool {
+	n := t.Node(p.Node)
 	mount, known := n.dead[p.Handle]
 	if !known || !n.Exists {
 		return false
 	}
-	present := c.machines.Present(p.Node)
+	present := t.machines.Present(p.Node)
 	sameNode := mount.on.NodeUID == present.NodeUID
 	sameBoot := mount.on.BootID == present.BootID && (present.BootID != "" || sameNode) &&
 		!machine.Restarted(mount.on, present) && machine.Relate(mount.on, present, true) != machine.Other
@@ -52,10 +47,10 @@ func (c *Cache) DeadMount(p mooring.Placement, now time.Time) bool {
 }
 
 // DeadMountAnnotation returns what the Node's dead-mount annotation should be, or "" for none.
-func (c *Cache) DeadMountAnnotation(node string, now time.Time) string {
+func (t *nodeTable) DeadMountAnnotation(node string, now time.Time) string {
 	list := record.DeadMounts{Version: record.NoteVersion}
-	for handle := range c.Node(node).dead {
-		if c.DeadMount(mooring.Placement{Handle: handle, Node: node}, now) {
+	for handle := range t.Node(node).dead {
+		if t.DeadMount(mooring.Placement{Handle: handle, Node: node}, now) {
 			list.Handles = append(list.Handles, handle)
 		}
 	}
@@ -63,13 +58,13 @@ func (c *Cache) DeadMountAnnotation(node string, now time.Time) string {
 		return ""
 	}
 	slices.Sort(list.Handles)
-	list.BootID = c.machines.Present(node).BootID
+	list.BootID = t.machines.Present(node).BootID
 	return record.Format(list)
 }
 
 // readDeadMounts takes in the annotation and drops the mounts that are gone. It returns the handles affected.
-func (c *Cache) readDeadMounts(node string, list record.DeadMounts, now time.Time) []string {
-	n, present := c.nodes[node], c.machines.Present(node)
+func (t *nodeTable) readDeadMounts(node string, list record.DeadMounts, now time.Time) []string {
+	n, present := t.nodes[node], t.machines.Present(node)
 	if len(list.Handles) == 0 && len(n.dead) == 0 {
 		n.cleared = nil
 		return nil
@@ -96,7 +91,7 @@ func (c *Cache) readDeadMounts(node string, list record.DeadMounts, now time.Tim
 		n.setDead(handle, deadMount{on: mount.on, stored: true})
 	}
 	maps.DeleteFunc(n.dead, func(handle string, mount deadMount) bool {
-		gone := !c.DeadMount(mooring.Placement{Handle: handle, Node: node}, now)
+		gone := !t.DeadMount(mooring.Placement{Handle: handle, Node: node}, now)
 		if gone && mount.stored {
 			n.cleared = append(n.cleared, handle)
 		}

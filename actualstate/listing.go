@@ -39,18 +39,6 @@ const (
 	callInFlight = math.MaxUint32
 )
 
-// listings is what concerns all volumes. Listings are numbered from 1 as they begin.
-type listings struct {
-	begun uint32
-	began time.Time
-	// sighted is the last that showed any volume where it was confirmed, and blind the last that missed a repeated Attach.
-	sighted, blind uint32
-	touched        map[string]struct{} // handles that changed during a listing; nil outside one
-	strays         map[string][]string // handle to node IDs that no record explains
-	// detached has when a Detach succeeded, for as long as a listing may still show what it undid.
-	detached map[mooring.Placement]time.Time
-}
-
 // sightings is what the listings have shown of one record.
 type sightings struct {
 	// Only a listing with a higher number began while the record existed, or after its last call had ended.
@@ -75,6 +63,11 @@ func (s *sightings) restart(settled uint32) {
 	s.settled, s.absences, s.unlisted = settled, 0, false
 }
 
+// mayHaveAttached says that an Attach whose result is not known may have ended as late as this.
+func (s *sightings) mayHaveAttached(at time.Time) {
+	s.shownBy = alarm.Later(s.shownBy, at.Add(listingLag))
+}
+
 func (s *sightings) attached(repeated, justDetached bool, err error, now time.Time) {
 	switch s.repeated = repeated; {
 	case err == nil:
@@ -82,20 +75,20 @@ func (s *sightings) attached(repeated, justDetached bool, err error, now time.Ti
 	case errors.Is(err, context.DeadlineExceeded):
 		s.shownBy = now.Add(lateAttach)
 	case !errors.Is(err, mooring.ErrMachineUnknown):
-		s.shownBy = alarm.Later(s.shownBy, now.Add(listingLag))
+		s.mayHaveAttached(now)
 	}
 }
 
 // Absence returns what the listings prove about a placement.
-func (c *Cache) Absence(p mooring.Placement) Absence {
-	a := c.attachments[p]
+func (rs *Reports) Absence(p mooring.Placement) Absence {
+	a := rs.cache.attachments[p]
 	switch {
 	case a == nil || a.listing.absences < listingsToAgree || a.listing.blind:
 		return NotAbsent
 	case a.listing.sighted:
 		return Absent
 	// A driver that lists replicas shows other volumes by luck, and this one where it never was.
-	case c.listings.sighted > max(a.listing.since, c.listings.blind) && len(c.Strays(p.Handle)) == 0:
+	case rs.sighted > max(a.listing.since, rs.blind) && len(rs.Strays(p.Handle)) == 0:
 		return AbsentIfUnmounted
 	default:
 		return NotAbsent
@@ -106,59 +99,53 @@ func (c *Cache) Absence(p mooring.Placement) Absence {
 func (a *Attachment) Unlisted() bool { return a != nil && a.listing.unlisted }
 
 // BeginListing must precede each call of a [mooring.Lister] whose result goes to EndListing.
-func (c *Cache) BeginListing(now time.Time) {
-	c.listings.begun++
-	c.listings.began, c.listings.touched = now, map[string]struct{}{}
-}
-
-func (c *Cache) touch(handle string) {
-	if c.listings.touched != nil {
-		c.listings.touched[handle] = struct{}{}
-	}
+func (rs *Reports) BeginListing(now time.Time) {
+	rs.begun++
+	rs.began, rs.touched = now, map[string]struct{}{}
 }
 
 // EndListing compares a listing with the records; nil means that it failed. The interval is that
-// between listings. It returns the placements that it bears on, and the handles that have new [Cache.Strays].
-func (c *Cache) EndListing(listed map[string][]string, interval time.Duration) (changed []mooring.Placement, strayed []string) {
-	defer func() { c.listings.touched = nil }()
-	if listed == nil || c.listings.touched == nil {
+// between listings. It returns the placements that it bears on, and the handles that have new [Reports.Strays].
+func (rs *Reports) EndListing(listed map[string][]string, interval time.Duration) (changed []mooring.Placement, strayed []string) {
+	defer func() { rs.touched = nil }()
+	if listed == nil || rs.touched == nil {
 		return nil, nil
 	}
-	nodesByID := sync.OnceValue(c.nodesByID)
-	for handle := range c.nodesByHandle.Keys() {
+	nodesByID := sync.OnceValue(rs.cache.byNodeID)
+	for handle := range rs.cache.nodesByHandle.Keys() {
 		ids, shown := listed[handle]
-		sighted := c.isSighted(handle, ids)
-		for node := range c.nodesByHandle.Values(handle) {
+		sighted := rs.isSighted(handle, ids)
+		for node := range rs.cache.nodesByHandle.Values(handle) {
 			p := mooring.Placement{Handle: handle, Node: node}
-			a := c.attachments[p]
-			if !c.canJudge(a) {
+			a := rs.cache.attachments[p]
+			if !rs.canJudge(a) {
 				continue
 			}
 			s, disagreed := &a.listing, a.listing.misses > 0
-			s.returned = s.returned && c.listings.began.Before(s.shownBy)
-			if s.sighted = s.sighted || sighted; c.shows(a.Main, ids) {
+			s.returned = s.returned && rs.began.Before(s.shownBy)
+			if s.sighted = s.sighted || sighted; rs.shows(a.Main, ids) {
 				*s = sightings{since: s.since, settled: s.settled, sighted: s.sighted, here: s.here || a.Main.Mountable(), returned: s.returned, shownBy: s.shownBy}
 			} else {
-				c.miss(a, shown && isClear(ids, nodesByID()), shown, interval)
+				rs.miss(a, shown && isClear(ids, nodesByID()), shown, interval)
 			}
 			if disagreed || s.misses > 0 {
 				changed = append(changed, p)
 			}
 		}
 	}
-	return c.findStrays(listed, nodesByID, changed)
+	return rs.findStrays(listed, nodesByID, changed)
 }
 
 // canJudge is false for a record whose last call had not ended when the listing began.
-func (c *Cache) canJudge(a *Attachment) bool {
-	return a.Main.Claimed() && a.Main.Kind == Main && a.Main.Saved.NodeID != "" && c.listings.begun > a.listing.settled
+func (rs *Reports) canJudge(a *Attachment) bool {
+	return a.Main.Claimed() && a.Main.Kind == Main && a.Main.Saved.NodeID != "" && rs.begun > a.listing.settled
 }
 
 // isSighted reports whether the listing shows the volume on the machine of a confirmed record.
-func (c *Cache) isSighted(handle string, ids []string) bool {
-	for node := range c.nodesByHandle.Values(handle) {
-		if a := c.attachments[mooring.Placement{Handle: handle, Node: node}]; c.canJudge(a) && a.Main.Attached && c.shows(a.Main, ids) {
-			c.listings.sighted = c.listings.begun
+func (rs *Reports) isSighted(handle string, ids []string) bool {
+	for node := range rs.cache.nodesByHandle.Values(handle) {
+		if a := rs.cache.attachments[mooring.Placement{Handle: handle, Node: node}]; rs.canJudge(a) && a.Main.Attached && rs.shows(a.Main, ids) {
+			rs.sighted = rs.begun
 			return true
 		}
 	}
@@ -166,9 +153,9 @@ func (c *Cache) isSighted(handle string, ids []string) bool {
 }
 
 // shows reports whether any ID is, or may be, that of the record's machine.
-func (c *Cache) shows(r *Record, ids []string) bool {
+func (rs *Reports) shows(r *Record, ids []string) bool {
 	return slices.ContainsFunc(ids, func(id string) bool {
-		return id != "" && (id == r.Saved.NodeID || id == r.Saved.FormerNodeID || id == c.machines.Present(r.Node).NodeID)
+		return id != "" && (id == r.Saved.NodeID || id == r.Saved.FormerNodeID || id == rs.cache.machines.Present(r.Node).NodeID)
 	})
 }
 
@@ -180,14 +167,14 @@ func isClear(ids []string, nodesByID map[string]string) bool {
 }
 
 // miss takes in a listing that does not show the attachment.
-func (c *Cache) miss(a *Attachment, absent, shown bool, interval time.Duration) {
-	s, began := &a.listing, c.listings.began
+func (rs *Reports) miss(a *Attachment, absent, shown bool, interval time.Duration) {
+	s, began := &a.listing, rs.began
 	if s.repeated {
-		s.repeated, s.blind, s.sighted, s.here, c.listings.blind = false, true, false, false, c.listings.begun
+		s.repeated, s.blind, s.sighted, s.here, rs.blind = false, true, false, false, rs.begun
 	}
 	// An earlier leader's Attach may just have ended, unless the volume has been seen under another confirmed record.
 	if s.shownBy.IsZero() && !a.calls.neverSent && (!s.sighted || !a.Main.Mountable()) {
-		s.shownBy = began.Add(listingLag)
+		s.mayHaveAttached(began)
 	}
 	if absent && (s.here && !s.returned || !began.Before(s.shownBy)) {
 		s.absences = min(s.absences+1, listingsToAgree)
@@ -200,13 +187,4 @@ func (c *Cache) miss(a *Attachment, absent, shown bool, interval time.Duration) 
 		s.unlisted, s.retries = true, min(s.retries+1, 20)
 		s.retryAt = began.Add(time.Duration(min(float64(interval)*(math.Exp2(float64(s.retries))-0.5), math.MaxInt64/2)))
 	}
-}
-
-func (c *Cache) nodesByID() map[string]string {
-	nodes := make(map[string]string, len(c.nodes))
-	for name := range c.machines.Names() {
-		nodes[c.machines.Last(name).NodeID] = name
-	}
-	delete(nodes, "")
-	return nodes
 }

@@ -40,13 +40,13 @@ func newListed() *listed {
 // claimed is a record that this process has made.
 func claimed() *listed {
 	l := newListed()
-	l.Claimed(here)
+	l.Reports().Claimed(here)
 	return l
 }
 
 func (l *listed) take(listing map[string][]string) (changed []mooring.Placement, strayed []string) {
-	l.BeginListing(l.now)
-	return l.EndListing(listing, time.Minute)
+	l.Reports().BeginListing(l.now)
+	return l.Reports().EndListing(listing, time.Minute)
 }
 
 // list takes a listing that has "data" on these machines.
@@ -66,14 +66,14 @@ func (l *listed) after(d time.Duration) *listed {
 }
 
 func (l *listed) attach(err error) *listed {
-	l.BeginAttach(here)
-	l.EndAttach(here, err, l.now)
+	l.Reports().BeginAttach(here)
+	l.Reports().EndAttach(here, err, l.now)
 	return l
 }
 
 func (l *listed) detach(err error) *listed {
-	l.BeginDetach(here)
-	l.EndDetach(here, err, l.now)
+	l.Reports().BeginDetach(here)
+	l.Reports().EndDetach(here, err, l.now)
 	return l
 }
 
@@ -118,7 +118,7 @@ func TestWhenAnAbsenceIsCredible(t *testing.T) {
 		},
 	} {
 		for name, l := range cases {
-			if got := l.Absence(here); got != want {
+			if got := l.Reports().Absence(here); got != want {
 				t.Errorf("%s: got %s, want %s", name, got, want)
 			}
 		}
@@ -130,8 +130,8 @@ func TestAnEarlierLeadersAttachGetsTimeToBeListed(t *testing.T) {
 		l, va := newListed(), attached()
 		va.Status.Attached = confirmed
 		l.SetVolumeAttachment(va, now)
-		expect(t, l.listOther().listOther().Absence(here) == actualstate.NotAbsent, "no absence at first")
-		expect(t, l.after(30*time.Second).listOther().listOther().Absence(here) == actualstate.AbsentIfUnmounted, "one later")
+		expect(t, l.listOther().listOther().Reports().Absence(here) == actualstate.NotAbsent, "no absence at first")
+		expect(t, l.after(30*time.Second).listOther().listOther().Reports().Absence(here) == actualstate.AbsentIfUnmounted, "one later")
 	}
 }
 
@@ -165,15 +165,15 @@ func TestAVolumeThatIsLeftOutMustBeSoTwice(t *testing.T) {
 
 func TestAListingSaysNothingOfAVolumeThatChangedMeanwhile(t *testing.T) {
 	l := newListed()
-	l.BeginListing(now)
+	l.Reports().BeginListing(now)
 	l.attach(nil)
-	l.EndListing(map[string][]string{"data": nil}, time.Minute)
+	l.Reports().EndListing(map[string][]string{"data": nil}, time.Minute)
 	expect(t, !l.Attachment(here).Unlisted(), "an attach in flight not to count as missing")
 
-	l.BeginListing(now)
+	l.Reports().BeginListing(now)
 	l.Release(here)
 	l.DeleteVolumeAttachment(attached().Name)
-	_, strayed := l.EndListing(map[string][]string{"data": {"i-n0"}}, time.Minute)
+	_, strayed := l.Reports().EndListing(map[string][]string{"data": {"i-n0"}}, time.Minute)
 	expect(t, strayed == nil, "a detach in flight not to count as a stray")
 }
 
@@ -181,13 +181,13 @@ func TestAStrayIsReportedOnceAndThenForgotten(t *testing.T) {
 	l, listing := newListed(), map[string][]string{"data": {"i-n0", "", "i-n1"}, "of another cluster": {"x"}}
 	_, first := l.take(listing)
 	_, second := l.take(listing)
-	expect(t, slices.Equal(first, []string{"data"}) && second == nil && slices.Equal(l.Strays("data"), []string{"i-n1"}), "one report, of i-n1")
-	expect(t, len(l.list("i-n0").Strays("data")) == 0, "it to go with the listing")
+	expect(t, slices.Equal(first, []string{"data"}) && second == nil && slices.Equal(l.Reports().Strays("data"), []string{"i-n1"}), "one report, of i-n1")
+	expect(t, len(l.list("i-n0").Reports().Strays("data")) == 0, "it to go with the listing")
 }
 
 func TestAThrottledDetachHasNotFailed(t *testing.T) {
 	for _, err := range []error{mooring.ErrNodeFull, &mooring.RetryAfterError{Delay: time.Second, Err: errFailed}} {
-		expect(t, !newListed().detach(err).Outcomes(here).DetachFailed, "no failure for "+err.Error())
+		expect(t, !newListed().detach(err).Reports().Outcomes(here).DetachFailed, "no failure for "+err.Error())
 	}
 }
 
@@ -205,7 +205,7 @@ func TestWhenAMachineCountsAsUnknown(t *testing.T) {
 		"said so for five minutes":    {newListed().detach(unknown).after(5 * time.Minute).detach(unknown), true},
 		"with another answer between": {newListed().detach(unknown).detach(errFailed).after(time.Hour).detach(unknown), false},
 	} {
-		if got := c.Outcomes(here); got.MachineUnknown != c.want || !got.DetachFailed || got.AttachFailed {
+		if got := c.Reports().Outcomes(here); got.MachineUnknown != c.want || !got.DetachFailed || got.AttachFailed {
 			t.Errorf("%s: got %+v", name, got)
 		}
 	}
@@ -223,9 +223,9 @@ func unconfirm(va *storagev1.VolumeAttachment) { va.Status.Attached = false }
 func TestOnlyAListingThatCanSpeakOfARecordCounts(t *testing.T) {
 	seen := func() *listed { return newListed().list("i-n0") }
 	during := func(l *listed, change func(), listing map[string][]string) *listed {
-		l.BeginListing(l.now)
+		l.Reports().BeginListing(l.now)
 		change()
-		l.EndListing(listing, time.Minute)
+		l.Reports().EndListing(listing, time.Minute)
 		return l
 	}
 	renamed, formerly, detaching, unasked, remade := seen(), seen(), seen().list(), seen().list(), newListed()
@@ -233,13 +233,13 @@ func TestOnlyAListingThatCanSpeakOfARecordCounts(t *testing.T) {
 	formerly.edit(func(va *storagev1.VolumeAttachment) {
 		va.Annotations = actualstate.Saved{Handle: "data", NodeID: "i-n0", FormerNodeID: "i-n1"}.Annotations()
 	})
-	unasked.EndListing(map[string][]string{"data": nil}, time.Minute)
+	unasked.Reports().EndListing(map[string][]string{"data": nil}, time.Minute)
 	during(remade, func() { remade.edit(func(va *storagev1.VolumeAttachment) { va.UID = "second" }) }, map[string][]string{"other": {"i-n1"}})
 	for name, l := range map[string]*listed{
 		"under the machine's new ID":         renamed.list("i-new").list("i-new"),
 		"under its former one":               formerly.list("i-n1").list("i-n1"),
 		"another leader's call came between": seen().list().edit(unconfirm).list(),
-		"a Detach is under way":              during(detaching, func() { detaching.BeginDetach(here) }, map[string][]string{"data": nil}),
+		"a Detach is under way":              during(detaching, func() { detaching.Reports().BeginDetach(here) }, map[string][]string{"data": nil}),
 		"a listing that never began":         unasked,
 		"seen only while unconfirmed":        newListed().edit(unconfirm).list("i-n0").list().list(),
 		"others were seen before its time":   remade.list().after(time.Minute).list().list(),
@@ -249,11 +249,11 @@ func TestOnlyAListingThatCanSpeakOfARecordCounts(t *testing.T) {
 			va.Annotations, va.Finalizers, va.Status.Attached = map[string]string{record.KeyNodeID: "i-n0"}, nil, false
 		}).listOther().after(time.Minute).listOther().listOther(),
 	} {
-		if got := l.Absence(here); got != actualstate.NotAbsent {
+		if got := l.Reports().Absence(here); got != actualstate.NotAbsent {
 			t.Errorf("%s: got %s", name, got)
 		}
 	}
-	expect(t, seen().list().edit(func(*storagev1.VolumeAttachment) {}).list().Absence(here) == actualstate.Absent, "any other update to outdate nothing")
+	expect(t, seen().list().edit(func(*storagev1.VolumeAttachment) {}).list().Reports().Absence(here) == actualstate.Absent, "any other update to outdate nothing")
 	expect(t, !newListed().edit(unconfirm).list().Attachment(here).Unlisted(), "only a confirmed attachment to be repeated")
 }
 
@@ -261,7 +261,7 @@ func TestAStrayGoesWhenARecordExplainsIt(t *testing.T) {
 	l := newListed()
 	l.DeleteVolumeAttachment(attached().Name)
 	l.list("i-n0", "i-n1").SetVolumeAttachment(attached(), now)
-	expect(t, slices.Equal(l.Strays("data"), []string{"i-n1"}), "only the other to be left")
+	expect(t, slices.Equal(l.Reports().Strays("data"), []string{"i-n1"}), "only the other to be left")
 }
 
 func TestAListingThatLagsMayReplayTheGapBeforeAnAttach(t *testing.T) {
@@ -271,10 +271,10 @@ func TestAListingThatLagsMayReplayTheGapBeforeAnAttach(t *testing.T) {
 		return l.attach(nil).edit(func(va *storagev1.VolumeAttachment) { va.UID = "second" })
 	}
 	for name, l := range map[string]*listed{"a repeated Attach": newListed().list("i-n0").attach(nil), "one soon after a Detach": back(29 * time.Second)} {
-		expect(t, l.list("i-n0").after(29*time.Second).list().list().Absence(here) == actualstate.NotAbsent, "no absence just after "+name)
-		expect(t, l.after(time.Second).list().attach(errFailed).list().list().Absence(here) == actualstate.Absent, "one 30 s after "+name)
+		expect(t, l.list("i-n0").after(29*time.Second).list().list().Reports().Absence(here) == actualstate.NotAbsent, "no absence just after "+name)
+		expect(t, l.after(time.Second).list().attach(errFailed).list().list().Reports().Absence(here) == actualstate.Absent, "one 30 s after "+name)
 	}
-	expect(t, back(30*time.Second).list("i-n0").list().list().Absence(here) == actualstate.Absent, "an old Detach not to matter")
+	expect(t, back(30*time.Second).list("i-n0").list().list().Reports().Absence(here) == actualstate.Absent, "an old Detach not to matter")
 }
 
 func TestAnOldRecordIsAbsentAtOnceIfTheVolumeIsSeenUnderAnother(t *testing.T) {
@@ -282,7 +282,7 @@ func TestAnOldRecordIsAbsentAtOnceIfTheVolumeIsSeenUnderAnother(t *testing.T) {
 		l, old := newListed(), objects.Request(driver, "data", "scrapped")
 		old.Annotations, old.Status.Attached = actualstate.Saved{Handle: "data", NodeID: "i-scrapped"}.Annotations(), confirmed
 		l.SetVolumeAttachment(old, now)
-		expect(t, l.list("i-n0").list("i-n0").Absence(mooring.Placement{Handle: "data", Node: "scrapped"}) == want, string(want))
+		expect(t, l.list("i-n0").list("i-n0").Reports().Absence(mooring.Placement{Handle: "data", Node: "scrapped"}) == want, string(want))
 	}
 }
 
@@ -291,7 +291,7 @@ func TestAnotherLeadersAttachGetsTimeToBeListedOnceItsRecordIsDeleted(t *testing
 		l := newListed().attach(errFailed).after(time.Hour).edit(func(va *storagev1.VolumeAttachment) {
 			va.Status.Attached, va.DeletionTimestamp = confirmed, new(metav1.Now())
 		})
-		expect(t, l.after(29*time.Second).listOther().listOther().Absence(here) == want, string(want)+" at first")
-		expect(t, l.after(time.Second).listOther().listOther().Absence(here) == actualstate.AbsentIfUnmounted, "an absence later")
+		expect(t, l.after(29*time.Second).listOther().listOther().Reports().Absence(here) == want, string(want)+" at first")
+		expect(t, l.after(time.Second).listOther().listOther().Reports().Absence(here) == actualstate.AbsentIfUnmounted, "an absence later")
 	}
 }

@@ -13,29 +13,31 @@ import (
 )
 
 // SetCSINode adds or updates a CSINode. [Cache.Advance] says whether the machine changed.
-func (c *Cache) SetCSINode(object *storagev1.CSINode, now time.Time) {
-	id, owner := nodes.ID(object, c.driver)
-	c.machines.SetNodeID(object.Name, id, owner, now)
+func (t *nodeTable) SetCSINode(object *storagev1.CSINode, now time.Time) {
+	id, owner := nodes.ID(object, t.driver)
+	t.machines.SetNodeID(object.Name, id, owner, now)
 }
 
 // DeleteCSINode removes a CSINode.
-func (c *Cache) DeleteCSINode(name string, now time.Time) { c.machines.SetNodeID(name, "", "", now) }
+func (t *nodeTable) DeleteCSINode(name string, now time.Time) {
+	t.machines.SetNodeID(name, "", "", now)
+}
 
 // SetLease adds or updates a node's Lease. A node is Unreachable only once its Lease has been
 // seen not to change for its whole duration, so pass every renewal. A deletion needs no call.
-func (c *Cache) SetLease(object *coordinationv1.Lease, now time.Time) {
-	c.machines.SetLease(object, now)
+func (t *nodeTable) SetLease(object *coordinationv1.Lease, now time.Time) {
+	t.machines.SetLease(object, now)
 }
 
 // Advance says that time has passed, which is how Leases run out. Call it before deciding. It returns the
 // nodes whose machine or state has changed since the last call, where every volume needs deciding again.
-func (c *Cache) Advance(now time.Time) (changed []string) {
-	c.machines.Advance(now)
-	return c.machines.TakeChanged()
+func (t *nodeTable) Advance(now time.Time) (changed []string) {
+	t.machines.Advance(now)
+	return t.machines.TakeChanged()
 }
 
 // Machines is the history of the nodes, for Mooring's own packages.
-func (c *Cache) Machines() *machine.Tracker { return c.machines }
+func (t *nodeTable) Machines() *machine.Tracker { return t.machines }
 
 func shuttingDown(object *v1.Node) bool {
 	ready := nodes.Ready(object)
@@ -64,8 +66,8 @@ type Whereabouts struct {
 }
 
 // Whereabouts relates a claimed record to the machines that have had its node's name.
-func (c *Cache) Whereabouts(holder *Record, now time.Time) Whereabouts {
-	n, present := c.Node(holder.Node), c.machines.Present(holder.Node)
+func (t *nodeTable) Whereabouts(holder *Record, now time.Time) Whereabouts {
+	n, present := t.Node(holder.Node), t.machines.Present(holder.Node)
 	w := Whereabouts{Saved: complete(holder, present, n.Created), Relation: machine.Gone}
 	// An attach that never worked, or that followed a reboot, may have been aimed at a predecessor's stale ID.
 	bootVouches := holder.Mountable() && !w.Saved.Rebooted
@@ -74,7 +76,7 @@ func (c *Cache) Whereabouts(holder *Record, now time.Time) Whereabouts {
 		w.ByBoot = bootVouches && machine.SameBoot(w.latest, present)
 		w.SameNode = w.latest.NodeUID == "" || w.latest.NodeUID == present.NodeUID
 	}
-	former := c.machines.Former(holder.Node)
+	former := t.machines.Former(holder.Node)
 	wasFormer := n.former != nil && machine.Relate(identityOf(w.Saved, holder, n.former.created), former, bootVouches).Continues()
 	// Only the list of the very Node that the record was made under, and no later one, is known to be complete.
 	formerMayHave := !wasFormer || former.NodeUID != w.Saved.NodeUID || n.former.mayHave(holder.Handle)
@@ -82,15 +84,15 @@ func (c *Cache) Whereabouts(holder *Record, now time.Time) Whereabouts {
 	switch {
 	case w.Relation.Continues():
 		w.Unreported = !w.SameNode && now.Before(n.Settled) && !machine.Restarted(w.latest, present) && formerMayHave
-		w.MayBeMounted = w.Unreported || c.MayUse(holder.Placement, now)
-		w.Verdict, w.latest = c.machines.Judge(holder.Node), present
+		w.MayBeMounted = w.Unreported || t.MayUse(holder.Placement, now)
+		w.Verdict, w.latest = t.machines.Judge(holder.Node), present
 	default:
 		w.MayBeMounted = w.Relation != machine.Gone || formerMayHave
 		// A record made since the last deletion is not that Node's, although its node ID may be.
 		if wasFormer = wasFormer && !w.SameNode; wasFormer {
 			w.latest = former
 		}
-		w.Verdict = c.machines.JudgeEarlier(holder.Node, w.Saved.NodeID, wasFormer)
+		w.Verdict = t.machines.JudgeEarlier(holder.Node, w.Saved.NodeID, wasFormer)
 	}
 	w.MayBeMounted = w.MayBeMounted && holder.Mountable()
 

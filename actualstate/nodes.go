@@ -1,7 +1,6 @@
 package actualstate
 
 import (
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -19,6 +18,24 @@ const (
 	// How long a deleted Node is remembered once it has no record left, in case it returns.
 	memory = time.Hour
 )
+
+// nodeTable is the part of the Cache that knows nodes (this file), their machines (machines.go)
+// and their dead mounts (deadmounts.go). It knows of no record but one that is passed to it.
+type nodeTable struct {
+	driver                    string
+	deadMountsKey, verdictKey string
+	entryPrefix               string
+
+	nodes    map[string]*Node
+	machines *machine.Tracker
+}
+
+func newNodeTable(driver string) nodeTable {
+	return nodeTable{
+		driver: driver, deadMountsKey: record.KeyDeadMounts(driver), verdictKey: record.KeyVerdict(driver),
+		entryPrefix: string(mooring.UniqueName(driver, "")), nodes: map[string]*Node{}, machines: machine.NewTracker(),
+	}
+}
 
 // Node is what the Node object of one name says about volumes.
 type Node struct {
@@ -63,16 +80,6 @@ func (n *Node) InUse(handle string) bool { return has(n.inUse, handle) }
 // Advertises reports whether volumesAttached lists the volume.
 func (n *Node) Advertises(handle string) bool { return has(n.advertised, handle) }
 
-// Unrecorded returns the placements that a node's volumesAttached lists, and that have no record.
-func (c *Cache) Unrecorded(node string) (placements []mooring.Placement) {
-	for _, handle := range c.Node(node).advertised {
-		if p := (mooring.Placement{Handle: handle, Node: node}); c.attachments[p] == nil {
-			placements = append(placements, p)
-		}
-	}
-	return placements
-}
-
 func has(sorted []string, handle string) bool {
 	_, found := slices.BinarySearch(sorted, handle)
 	return found
@@ -81,46 +88,46 @@ func has(sorted []string, handle string) bool {
 var noNode = &Node{}
 
 // Node returns what is known of a node name. It is never nil.
-func (c *Cache) Node(name string) *Node {
-	if n := c.nodes[name]; n != nil {
+func (t *nodeTable) Node(name string) *Node {
+	if n := t.nodes[name]; n != nil {
 		return n
 	}
 	return noNode
 }
 
-func (c *Cache) node(name string) *Node {
-	n := c.nodes[name]
+func (t *nodeTable) node(name string) *Node {
+	n := t.nodes[name]
 	if n == nil {
 		n = &Node{}
-		c.nodes[name] = n
+		t.nodes[name] = n
 	}
 	return n
 }
 
 // SetNode adds or updates a Node. It returns the placements whose entries changed.
 // [Cache.Advance] says whether the machine did.
-func (c *Cache) SetNode(object *v1.Node, now time.Time) (changed []mooring.Placement) {
-	n := c.node(object.Name)
-	if n.Exists && c.machines.Present(object.Name).NodeUID != object.UID {
-		c.DeleteNode(object.Name, nil, now)
+func (t *nodeTable) SetNode(object *v1.Node, now time.Time) (changed []mooring.Placement) {
+	n := t.node(object.Name)
+	if n.Exists && t.machines.Present(object.Name).NodeUID != object.UID {
+		t.DeleteNode(object.Name, nil, now)
 	}
-	c.machines.SetNode(object, now)
+	t.machines.SetNode(object, now)
 	if !n.Exists {
 		// The API server's clock is used only where we did not see the Node come, and never for longer than ours would be.
 		if n.Settled = now.Add(settleTime); n.former == nil && object.CreationTimestamp.Time.Before(now) {
 			n.Settled = object.CreationTimestamp.Add(settleTime)
 		}
 	}
-	inUse := handlesOf(c.entryPrefix, object.Status.VolumesInUse, func(name v1.UniqueVolumeName) v1.UniqueVolumeName { return name })
-	advertised := handlesOf(c.entryPrefix, object.Status.VolumesAttached, func(v v1.AttachedVolume) v1.UniqueVolumeName { return v.Name })
+	inUse := handlesOf(t.entryPrefix, object.Status.VolumesInUse, func(name v1.UniqueVolumeName) v1.UniqueVolumeName { return name })
+	advertised := handlesOf(t.entryPrefix, object.Status.VolumesAttached, func(v v1.AttachedVolume) v1.UniqueVolumeName { return v.Name })
 	differing := append(difference(n.inUse, inUse), difference(n.advertised, advertised)...)
 
 	n.Exists, n.inUse, n.advertised = true, inUse, advertised
 	n.ResourceVersion, n.Created = object.ResourceVersion, object.CreationTimestamp.Time
 	_, n.Managed = object.Annotations[record.KeyManagedNode]
 	n.VolumesAttached, n.Taints = object.Status.VolumesAttached, object.Spec.Taints
-	n.Verdict, n.DeadMounts, n.ShuttingDown = object.Annotations[c.verdictKey], object.Annotations[c.deadMountsKey], shuttingDown(object)
-	for _, handle := range append(differing, c.readDeadMounts(object.Name, record.Parse[record.DeadMounts](n.DeadMounts), now)...) {
+	n.Verdict, n.DeadMounts, n.ShuttingDown = object.Annotations[t.verdictKey], object.Annotations[t.deadMountsKey], shuttingDown(object)
+	for _, handle := range append(differing, t.readDeadMounts(object.Name, record.Parse[record.DeadMounts](n.DeadMounts), now)...) {
 		changed = append(changed, mooring.Placement{Handle: handle, Node: object.Name})
 	}
 	return changed
@@ -128,16 +135,16 @@ func (c *Cache) SetNode(object *v1.Node, now time.Time) (changed []mooring.Place
 
 // DeleteNode removes a Node. Its attachments stay. The final state is nil if the
 // deletion was not seen, as with a tombstone: then every volume counts as in use.
-func (c *Cache) DeleteNode(name string, final *v1.Node, now time.Time) {
+func (t *nodeTable) DeleteNode(name string, final *v1.Node, now time.Time) {
 	if final != nil {
-		c.SetNode(final, now)
+		t.SetNode(final, now)
 	}
-	n := c.nodes[name]
+	n := t.nodes[name]
 	if n == nil || !n.Exists {
 		return
 	}
 	former := &formerUse{inUse: n.inUse, unknown: final == nil, created: n.Created}
-	if c.holdsFormerUse(name, now) { // it never got to report for itself
+	if t.holdsFormerUse(name, now) { // it never got to report for itself
 		former.inUse = slices.Compact(slices.Sorted(slices.Values(slices.Concat(n.inUse, n.former.inUse))))
 		former.unknown = former.unknown || n.former.unknown
 	}
@@ -146,41 +153,42 @@ func (c *Cache) DeleteNode(name string, final *v1.Node, now time.Time) {
 		n.dead[handle] = mount
 	}
 	*n = Node{former: former, dead: n.dead, ResourceVersion: n.ResourceVersion, Created: n.Created, Managed: n.Managed}
-	c.machines.DeleteNode(name, final != nil, now)
+	t.machines.DeleteNode(name, final != nil, now)
 }
 
 // holdsFormerUse reports whether a Node that has registered again may have the mounts of the last, and not have said so yet.
-func (c *Cache) holdsFormerUse(name string, now time.Time) bool {
-	n := c.Node(name)
-	return n.former != nil && now.Before(n.Settled) && !machine.Restarted(c.machines.Former(name), c.machines.Present(name))
+func (t *nodeTable) holdsFormerUse(name string, now time.Time) bool {
+	n := t.Node(name)
+	return n.former != nil && now.Before(n.Settled) && !machine.Restarted(t.machines.Former(name), t.machines.Present(name))
 }
 
 // MayUse reports whether the node reports the volume in use, or did before it registered again and has yet to settle.
-func (c *Cache) MayUse(p mooring.Placement, now time.Time) bool {
-	n := c.Node(p.Node)
-	return n.InUse(p.Handle) || c.holdsFormerUse(p.Node, now) && n.former.mayHave(p.Handle)
+func (t *nodeTable) MayUse(p mooring.Placement, now time.Time) bool {
+	n := t.Node(p.Node)
+	return n.InUse(p.Handle) || t.holdsFormerUse(p.Node, now) && n.former.mayHave(p.Handle)
 }
 
-// Sweep forgets [Lost] records that are no longer in use, and Nodes that were deleted long ago. Call it now and then.
-func (c *Cache) Sweep(now time.Time) (changed []mooring.Placement) {
-	maps.DeleteFunc(c.listings.detached, func(_ mooring.Placement, at time.Time) bool { return now.Sub(at) >= listingLag })
-	for p := range c.lost {
-		if c.attachments[p] == nil || !c.Node(p.Node).InUse(p.Handle) {
-			c.dropLost(p)
-			changed = append(changed, p)
-		}
-	}
-	for name := range c.machines.Names() {
-		switch n := c.node(name); {
-		case n.Exists || c.handlesByNode.Len(name) > 0:
+// forgetDeleted drops the Nodes that were deleted long ago, and on which nothing is held.
+func (t *nodeTable) forgetDeleted(holds func(node string) bool, now time.Time) {
+	for name := range t.machines.Names() {
+		switch n := t.node(name); {
+		case n.Exists || holds(name):
 			n.forgetAt = time.Time{}
 		case n.forgetAt.IsZero():
 			n.forgetAt = now.Add(memory)
-		case now.After(n.forgetAt) && c.machines.Forget(name):
-			delete(c.nodes, name)
+		case now.After(n.forgetAt) && t.machines.Forget(name):
+			delete(t.nodes, name)
 		}
 	}
-	return changed
+}
+
+func (t *nodeTable) byNodeID() map[string]string {
+	nodes := make(map[string]string, len(t.nodes))
+	for name := range t.machines.Names() {
+		nodes[t.machines.Last(name).NodeID] = name
+	}
+	delete(nodes, "")
+	return nodes
 }
 
 func handlesOf[T any](prefix string, entries []T, name func(T) v1.UniqueVolumeName) []string {

@@ -95,13 +95,13 @@ func TestWhatCallsHaveShownBelongsToOneRecordAndOneBoot(t *testing.T) {
 		false: {
 			func(l *listed) { va := attached(); va.UID = "second"; l.SetVolumeAttachment(va, now) },
 			func(l *listed) { n := objects.Node("n0"); n.Status.NodeInfo.BootID = "next"; l.SetNode(n, now) },
-			func(l *listed) { l.Postponed(here) },
+			func(l *listed) { l.Reports().Postponed(here) },
 			func(l *listed) { l.attach(nil) },
 		},
 	} {
 		for i, change := range changes {
 			l := newListed().attach(errFailed)
-			if change(l); l.Outcomes(here).AttachFailed != want {
+			if change(l); l.Reports().Outcomes(here).AttachFailed != want {
 				t.Errorf("case %d is not %t", i, want)
 			}
 		}
@@ -164,7 +164,7 @@ func TestEachSourceOfAVolumesRecordsIsYieldedOnce(t *testing.T) {
 func TestWhatHasNoRecordOrNoNodeIsIgnored(t *testing.T) {
 	cache := actualstate.New(driver, nil)
 	cache.Release(here)
-	cache.BeginDetach(here)
+	cache.Reports().BeginDetach(here)
 	cache.DeleteNode("n0", nil, now)
 	expect(t, cache.Attachment(here) == nil && len(cache.Advance(now)) == 0, "nothing to change")
 }

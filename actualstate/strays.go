@@ -7,19 +7,19 @@ import (
 )
 
 // Strays returns the node IDs that the backend lists the volume on, with no record to explain it.
-func (c *Cache) Strays(handle string) []string { return c.listings.strays[handle] }
+func (rs *Reports) Strays(handle string) []string { return rs.strays[handle] }
 
 // findStrays looks only at volumes that the cluster knows: a backend may serve many clusters.
 // It adds the placements on nodes that have a stray, or had one, to changed.
-func (c *Cache) findStrays(listed map[string][]string, nodesByID func() map[string]string, changed []mooring.Placement) (_ []mooring.Placement, strayed []string) {
-	before, strays := c.listings.strays, map[string][]string{}
+func (rs *Reports) findStrays(listed map[string][]string, nodesByID func() map[string]string, changed []mooring.Placement) (_ []mooring.Placement, strayed []string) {
+	before, strays := rs.strays, map[string][]string{}
 	check := func(handle string) {
 		if strays[handle] != nil {
 			return
 		}
 		ids := before[handle] // a volume that changed meanwhile is left for the next listing
-		if _, touched := c.listings.touched[handle]; !touched {
-			ids = c.unexplained(handle, listed[handle])
+		if _, touched := rs.touched[handle]; !touched {
+			ids = rs.unexplained(handle, listed[handle])
 		}
 		if len(ids) == 0 {
 			return
@@ -29,22 +29,22 @@ func (c *Cache) findStrays(listed map[string][]string, nodesByID func() map[stri
 			strayed = append(strayed, handle)
 		}
 		for _, id := range ids {
-			if node := nodesByID()[id]; c.Node(node).InUse(handle) {
+			if node := nodesByID()[id]; rs.cache.Node(node).InUse(handle) {
 				changed = append(changed, mooring.Placement{Handle: handle, Node: node})
 			}
 		}
 	}
-	for _, handle := range c.handles {
+	for _, handle := range rs.cache.handles {
 		check(handle)
 	}
-	for handle := range c.nodesByHandle.Keys() {
+	for handle := range rs.cache.nodesByHandle.Keys() {
 		check(handle)
 	}
-	c.listings.strays = strays
+	rs.strays = strays
 	return changed, strayed
 }
 
-func (c *Cache) unexplained(handle string, ids []string) []string {
+func (rs *Reports) unexplained(handle string, ids []string) []string {
 	if len(ids) == 0 {
 		return nil
 	}
@@ -52,8 +52,8 @@ func (c *Cache) unexplained(handle string, ids []string) []string {
 	for _, id := range ids {
 		left[id] = true
 	}
-	for node := range c.nodesByHandle.Values(handle) {
-		if holder := c.attachments[mooring.Placement{Handle: handle, Node: node}].Holder(); holder != nil {
+	for node := range rs.cache.nodesByHandle.Values(handle) {
+		if holder := rs.cache.attachments[mooring.Placement{Handle: handle, Node: node}].Holder(); holder != nil {
 			left[holder.Saved.NodeID], left[holder.Saved.FormerNodeID] = false, false
 		}
 	}
@@ -68,8 +68,8 @@ func (c *Cache) unexplained(handle string, ids []string) []string {
 }
 
 // explainStray forgets a stray that now has a record, so that it is not taken for a lost one once that is released.
-func (c *Cache) explainStray(r *Record) {
-	if i := slices.Index(c.Strays(r.Handle), r.Saved.NodeID); i >= 0 {
-		c.listings.strays[r.Handle] = slices.Delete(slices.Clone(c.Strays(r.Handle)), i, i+1)
+func (rs *Reports) explainStray(r *Record) {
+	if i := slices.Index(rs.Strays(r.Handle), r.Saved.NodeID); i >= 0 {
+		rs.strays[r.Handle] = slices.Delete(slices.Clone(rs.Strays(r.Handle)), i, i+1)
 	}
 }

@@ -49,13 +49,10 @@ type Volume struct {
 
 // Cache is the desired state of one driver's volumes.
 type Cache struct {
-	driver     string
-	translator mooring.Translator
-	noAttach   bool
+	resolver
+	noAttach bool
 
 	pods    map[types.NamespacedName]*pod
-	claims  map[types.NamespacedName]claim
-	volumes map[string]*Volume // by PV name
 	managed map[string]types.UID
 	vacated map[mooring.Placement]time.Time
 	classes map[string]class

@@ -49,8 +49,6 @@ const annotationProvisionedBy = "pv.kubernetes.io/provisioned-by"
 // These stand for every PV of another driver, of which nothing more is kept.
 var foreign, foreignReadOnly = &Volume{}, &Volume{ReadOnly: true}
 
-func (c *Cache) owns(v mooring.Volume) bool { return v.Driver == c.driver || c.driver == AnyDriver }
-
 // SetPersistentVolume adds or updates a PV, of any driver.
 func (c *Cache) SetPersistentVolume(pv *v1.PersistentVolume) []mooring.Placement {
 	c.dropVolume(pv.Name)
@@ -112,27 +110,4 @@ func (c *Cache) relink(key types.NamespacedName, changed []mooring.Placement) []
 		}
 	}
 	return changed
-}
-
-// resolve returns a nil volume, and true, for a claim on another driver's PV.
-func (c *Cache) resolve(u *use) (_ *Volume, resolved bool) {
-	if u.ephemeral && c.claims[u.claim()].owner != u.pod.UID {
-		return nil, false
-	}
-	return c.boundTo(u.claim())
-}
-
-func (c *Cache) boundTo(key types.NamespacedName) (_ *Volume, resolved bool) {
-	bound, ok := c.claims[key]
-	if !ok {
-		return nil, false
-	}
-	switch volume := c.volumes[bound.volume]; {
-	case volume == foreign || volume == foreignReadOnly:
-		return nil, true
-	case volume == nil || volume.claimUID != bound.uid:
-		return nil, false
-	default:
-		return volume, true
-	}
 }

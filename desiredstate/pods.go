@@ -124,51 +124,6 @@ func (c *Cache) Overlooks(object *v1.Pod, handle string, claim types.NamespacedN
 	})
 }
 
-// Concerns reports whether a pod could want one of the driver's volumes. It reads no
-// state, and may be called at any time.
-func (c *Cache) Concerns(object *v1.Pod) bool {
-	return object.Spec.NodeName != "" && (!pods.Finished(object) || object.DeletionTimestamp != nil) && slices.ContainsFunc(object.Spec.Volumes, func(source v1.Volume) bool {
-		return source.PersistentVolumeClaim != nil || source.Ephemeral != nil || c.inline(&source, object.Namespace) != nil
-	})
-}
-
-func (c *Cache) digest(object *v1.Pod) *pod {
-	p := &pod{node: object.Spec.NodeName, Namespace: object.Namespace, Name: object.Name, UID: object.UID, Created: object.CreationTimestamp.Time}
-	for i := range object.Spec.Volumes {
-		if u, _ := c.follow(p, object, &object.Spec.Volumes[i]); u.claimName != "" || u.volume != nil {
-			p.uses = append(p.uses, u)
-		}
-	}
-	return p
-}
-
-// follow leads one entry of a pod's volumes to the driver's volume, if it is one.
-func (c *Cache) follow(p *pod, object *v1.Pod, source *v1.Volume) (u use, resolved bool) {
-	u = use{pod: p, claimName: pods.ClaimName(object, source), ephemeral: source.Ephemeral != nil}
-	if u.claimName == "" {
-		u.volume = c.inline(source, object.Namespace)
-		return u, true
-	}
-	u.volume, resolved = c.resolve(&u)
-	return u, resolved
-}
-
-func (c *Cache) inline(source *v1.Volume, namespace string) *Volume {
-	if c.translator == nil || pods.NodeLocal(source) {
-		return nil
-	}
-	pv := c.translator.TranslatePodVolume(source, namespace)
-	if pv == nil {
-		return nil
-	}
-	volume, ok := mooring.VolumeOf(pv, nil)
-	if !ok || !c.owns(volume) {
-		return nil
-	}
-	volume.PersistentVolume, volume.Migrated = "", true
-	return &Volume{Volume: volume}
-}
-
 func (p *pod) placements(to []mooring.Placement) []mooring.Placement {
 	for i := range p.uses {
 		if u := &p.uses[i]; u.volume != nil {

@@ -25,19 +25,19 @@ type Use struct {
 }
 
 // Uses resolves any pod, in the Cache or not, by the claims and PVs that are.
-func (c *Cache) Uses(object *v1.Pod) (uses []Use) {
+func (r *resolver) Uses(object *v1.Pod) (uses []Use) {
 	p := &pod{Namespace: object.Namespace, UID: object.UID}
 	for i := range object.Spec.Volumes {
 		source := &object.Spec.Volumes[i]
 		if pods.NodeLocal(source) {
 			continue
 		}
-		u, resolved := c.follow(p, object, source)
+		u, resolved := r.follow(p, object, source)
 		use := Use{Source: source, Volume: u.volume, Unresolved: !resolved}
 		if u.claimName != "" {
-			use.Claim, use.PersistentVolume = u.claim(), c.claims[u.claim()].volume
+			use.Claim, use.PersistentVolume = u.claim(), r.claims[u.claim()].volume
 		}
-		pv := c.volumes[use.PersistentVolume]
+		pv := r.volumes[use.PersistentVolume]
 		use.ReadOnly = resolved && (pv != nil && pv.ReadOnly || mountsReadOnly(source))
 		uses = append(uses, use)
 	}

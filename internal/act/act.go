@@ -152,7 +152,7 @@ func (w *worker) call(do func(context.Context, mooring.Attachment) error) (made 
 			}
 		}
 		if again = w.job.Release(made, err); again {
-			w.Model.Read(func(s *cluster.State) { s.Actual.Postponed(w.job.Placement) })
+			w.Model.Read(func(s *cluster.State) { s.Actual.Reports().Postponed(w.job.Placement) })
 		}
 	}
 	if w.renewBudget(); made && errors.Is(err, context.DeadlineExceeded) {

@@ -15,12 +15,12 @@ func (w *worker) attach() error {
 	}
 	var publishContext map[string]string
 	made, err := w.call(func(ctx context.Context, a mooring.Attachment) error {
-		w.Model.Read(func(s *cluster.State) { s.Actual.BeginAttach(w.job.Placement) })
+		w.Model.Read(func(s *cluster.State) { s.Actual.Reports().BeginAttach(w.job.Placement) })
 		err := w.Meter.Call(ctx, "attach", func(ctx context.Context) (err error) {
 			publishContext, err = w.Model.Backend.Attach(ctx, a)
 			return err
 		})
-		w.Model.Read(func(s *cluster.State) { s.Actual.EndAttach(w.job.Placement, err, s.Now) })
+		w.Model.Read(func(s *cluster.State) { s.Actual.Reports().EndAttach(w.job.Placement, err, s.Now) })
 		return err
 	})
 	if err != nil || !made {
@@ -53,7 +53,7 @@ func (w *worker) prepareAttach() error {
 		return err
 	}
 	w.movedAt = sent
-	w.Model.Read(func(s *cluster.State) { s.Actual.Claimed(w.job.Placement) })
+	w.Model.Read(func(s *cluster.State) { s.Actual.Reports().Claimed(w.job.Placement) })
 	return nil
 }
 

@@ -90,8 +90,8 @@ func (w *worker) prove() error {
 
 func (w *worker) callDetach(ctx context.Context, a mooring.Attachment) error {
 	var err error
-	w.Model.Read(func(s *cluster.State) { s.Actual.BeginDetach(w.job.Placement) })
-	defer w.Model.Read(func(s *cluster.State) { s.Actual.EndDetach(w.job.Placement, err, s.Now) })
+	w.Model.Read(func(s *cluster.State) { s.Actual.Reports().BeginDetach(w.job.Placement) })
+	defer w.Model.Read(func(s *cluster.State) { s.Actual.Reports().EndDetach(w.job.Placement, err, s.Now) })
 	from := func(nodeID string) error {
 		a.Machine.NodeID = nodeID
 		return w.Meter.Call(ctx, "detach", func(ctx context.Context) error { return w.Model.Backend.Detach(ctx, a) })

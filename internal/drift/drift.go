@@ -109,7 +109,7 @@ func (c *Checker) next(began, earliest time.Time) time.Time {
 }
 
 func (c *Checker) list(ctx context.Context, lister mooring.Lister) error {
-	c.model.Read(func(s *cluster.State) { s.Actual.BeginListing(s.Now) })
+	c.model.Read(func(s *cluster.State) { s.Actual.Reports().BeginListing(s.Now) })
 	var listed map[string][]string
 	err := c.meter.Call(ctx, "list", func(ctx context.Context) (err error) {
 		listed, err = lister.ListAttachments(ctx)
@@ -123,7 +123,7 @@ func (c *Checker) list(ctx context.Context, lister mooring.Lister) error {
 		listed = map[string][]string{}
 	}
 	c.model.Observe(func(s *cluster.State) []mooring.Placement {
-		changed, strayed := s.Actual.EndListing(listed, c.interval)
+		changed, strayed := s.Actual.Reports().EndListing(listed, c.interval)
 		for _, handle := range strayed {
 			c.report(ctx, s, handle)
 		}
@@ -134,7 +134,7 @@ func (c *Checker) list(ctx context.Context, lister mooring.Lister) error {
 
 // report only reports: an attachment with no record may be someone's manual work, or a replica that the driver lists.
 func (c *Checker) report(ctx context.Context, s *cluster.State, handle string) {
-	machines := text.Line(strings.Join(s.Actual.Strays(handle), ", "))
+	machines := text.Line(strings.Join(s.Actual.Reports().Strays(handle), ", "))
 	klog.FromContext(ctx).Info("The backend lists an attachment that has no record; leaving it", "volume", handle, "machines", machines)
 	for volume := range s.Desired.Volumes(handle) {
 		if volume.PersistentVolume != "" {

@@ -58,8 +58,8 @@ func standalone(s *scene) { s.policy.Mode = Standalone }
 func timeout(s *scene)    { s.policy.ForceDetachAfter = time.Hour }
 func dropped(s *scene)    { s.list("i-n0"); s.list(); s.list() }
 
-func attachFails(s *scene) { s.actual.BeginAttach(here); s.actual.EndAttach(here, errFailed, s.now) }
-func detachFails(s *scene) { s.actual.BeginDetach(here); s.actual.EndDetach(here, errFailed, s.now) }
+func attachFails(s *scene) { s.actual.Reports().BeginAttach(here); s.actual.Reports().EndAttach(here, errFailed, s.now) }
+func detachFails(s *scene) { s.actual.Reports().BeginDetach(here); s.actual.Reports().EndDetach(here, errFailed, s.now) }
 
 func uncertain(s *scene) {
 	s.editRecord(func(va *storagev1.VolumeAttachment) { va.Status.Attached = false })

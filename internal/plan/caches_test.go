@@ -107,8 +107,8 @@ func (s *scene) saysOff() {
 }
 
 func (s *scene) list(nodeIDs ...string) {
-	s.actual.BeginListing(s.now)
-	s.actual.EndListing(map[string][]string{"data": nodeIDs}, time.Minute)
+	s.actual.Reports().BeginListing(s.now)
+	s.actual.Reports().EndListing(map[string][]string{"data": nodeIDs}, time.Minute)
 }
 
 func (s *scene) deleteNode() {

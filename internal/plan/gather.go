@@ -141,7 +141,7 @@ func (s *subject) gather(c contest) Facts {
 		s.volume = s.describe(s.Handle, cmp.Or(s.holder, s.request))
 	}
 	s.fencing = s.fencingOf(s.volume, s.where.Saved)
-	absence, outcomes := s.Actual.Absence(s.Placement), s.Actual.Outcomes(s.Placement)
+	absence, outcomes := s.Actual.Reports().Absence(s.Placement), s.Actual.Reports().Outcomes(s.Placement)
 	s.Absent = !s.multiNode && (absence == actualstate.Absent || absence == actualstate.AbsentIfUnmounted && !s.where.MayBeMounted)
 	s.gatherAttaching(outcomes)
 	s.gatherDetaching(outcomes)
@@ -161,7 +161,7 @@ func (s *subject) gatherAttaching(outcomes actualstate.Outcomes) {
 	s.OtherFinalizers = s.main != nil && len(s.main.OtherFinalizers) > 0
 	s.Unlisted = s.attachment.Unlisted()
 	s.HeldBack, s.AttachFailed = s.where.Saved.HeldBack, outcomes.AttachFailed
-	_, stray := slices.BinarySearch(s.Actual.Strays(s.Handle), s.present.NodeID)
+	_, stray := slices.BinarySearch(s.Actual.Reports().Strays(s.Handle), s.present.NodeID)
 	s.RecordLost = stray && !s.podWaits
 	if s.Named && s.holder == nil && s.request != nil && !s.Desired.Used(s.Placement) {
 		s.recheck = alarm.Sooner(s.recheck, s.Now.Add(lookAgain))

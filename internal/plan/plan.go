@@ -155,7 +155,7 @@ func (s *subject) step(choice Choice, c contest) Step {
 		if step.AlsoFrom = s.saved.FormerNodeID; s.Relation == machine.Either && s.mountable() && !s.InUse {
 			step.AlsoFrom = s.present.NodeID
 		}
-		step.RetryBy = s.Actual.Outcomes(s.Placement).AskAgain
+		step.RetryBy = s.Actual.Reports().Outcomes(s.Placement).AskAgain
 	case Attach, Replace:
 	}
 	step.Saved = s.savedAfter(choice)
