@@ -177,9 +177,9 @@ func sourceOf(r *Record) source {
 func (c *Cache) Sources(handle string) iter.Seq[*Record] {
 	return func(yield func(*Record) bool) {
 		for s := range c.volumesByHandle.Values(handle) {
-			r := c.records[s.inlineIn]
-			if r == nil {
-				r, _ = c.recordsByVolume.First(s.volume)
+			r, _ := c.recordsByVolume.First(s.volume)
+			if s.inlineIn != "" {
+				r = c.records[s.inlineIn]
 			}
 			// A PV can be made anew for another handle while records of the old one remain.
 			if r != nil && r.Handle == handle && !yield(r) {

@@ -101,13 +101,15 @@ func (c *Cache) Nodes(handle string) iter.Seq[string] { return c.nodesByHandle.V
 // Holders yields the nodes on which any volume has a record.
 func (c *Cache) Holders() iter.Seq[string] { return c.handlesByNode.Keys() }
 
-// On returns the placements that have a record on a node.
-func (c *Cache) On(node string) []mooring.Placement {
-	placements := make([]mooring.Placement, 0, c.handlesByNode.Len(node))
-	for handle := range c.handlesByNode.Values(node) {
-		placements = append(placements, mooring.Placement{Handle: handle, Node: node})
+// On yields the placements that have a record on a node.
+func (c *Cache) On(node string) iter.Seq[mooring.Placement] {
+	return func(yield func(mooring.Placement) bool) {
+		for handle := range c.handlesByNode.Values(node) {
+			if !yield(mooring.Placement{Handle: handle, Node: node}) {
+				return
+			}
+		}
 	}
-	return placements
 }
 
 // Unrecorded returns the placements that a node's volumesAttached lists, and that have no record.

@@ -119,13 +119,16 @@ func (t *nodeTable) SetNode(object *v1.Node, now time.Time) (changed []mooring.P
 		}
 	}
 	inUse := handlesOf(t.entryPrefix, object.Status.VolumesInUse, func(name v1.UniqueVolumeName) v1.UniqueVolumeName { return name })
-	advertised := handlesOf(t.entryPrefix, object.Status.VolumesAttached, func(v v1.AttachedVolume) v1.UniqueVolumeName { return v.Name })
-	differing := append(difference(n.inUse, inUse), difference(n.advertised, advertised)...)
+	differing := difference(n.inUse, inUse)
+	if !slices.Equal(n.VolumesAttached, object.Status.VolumesAttached) { // most events are the kubelet's, which leaves these alone
+		advertised := handlesOf(t.entryPrefix, object.Status.VolumesAttached, func(v v1.AttachedVolume) v1.UniqueVolumeName { return v.Name })
+		differing = append(differing, difference(n.advertised, advertised)...)
+		n.VolumesAttached, n.advertised = object.Status.VolumesAttached, advertised
+	}
 
-	n.Exists, n.inUse, n.advertised = true, inUse, advertised
+	n.Exists, n.inUse, n.Taints = true, inUse, object.Spec.Taints
 	n.ResourceVersion, n.Created = object.ResourceVersion, object.CreationTimestamp.Time
 	_, n.Managed = object.Annotations[record.KeyManagedNode]
-	n.VolumesAttached, n.Taints = object.Status.VolumesAttached, object.Spec.Taints
 	n.Verdict, n.DeadMounts, n.ShuttingDown = object.Annotations[t.verdictKey], object.Annotations[t.deadMountsKey], shuttingDown(object)
 	for _, handle := range append(differing, t.readDeadMounts(object.Name, record.Parse[record.DeadMounts](n.DeadMounts), now)...) {
 		changed = append(changed, mooring.Placement{Handle: handle, Node: object.Name})

@@ -94,7 +94,7 @@ func (c *Cache) SetNode(node *v1.Node) []mooring.Placement {
 		return c.DeleteNode(node.Name)
 	}
 	c.managed[node.Name] = node.UID
-	return c.On(node.Name)
+	return slices.Collect(c.On(node.Name))
 }
 
 // DeleteNode removes a Node, and with it the wish for every volume there.
@@ -103,7 +103,7 @@ func (c *Cache) DeleteNode(name string) []mooring.Placement {
 		return nil
 	}
 	delete(c.managed, name)
-	return c.On(name)
+	return slices.Collect(c.On(name))
 }
 
 // SetCSIDriver adds or updates a CSIDriver. With attachRequired false, nothing is wanted.
@@ -198,13 +198,15 @@ func (c *Cache) Sweep(before time.Time) {
 // Nodes yields the nodes on which a pod uses the volume.
 func (c *Cache) Nodes(handle string) iter.Seq[string] { return c.nodesByHandle.Values(handle) }
 
-// On returns the placements that pods use on a node.
-func (c *Cache) On(node string) []mooring.Placement {
-	placements := make([]mooring.Placement, 0, c.handlesByNode.Len(node))
-	for handle := range c.handlesByNode.Values(node) {
-		placements = append(placements, mooring.Placement{Handle: handle, Node: node})
+// On yields the placements that pods use on a node.
+func (c *Cache) On(node string) iter.Seq[mooring.Placement] {
+	return func(yield func(mooring.Placement) bool) {
+		for handle := range c.handlesByNode.Values(node) {
+			if !yield(mooring.Placement{Handle: handle, Node: node}) {
+				return
+			}
+		}
 	}
-	return placements
 }
 
 // Placements yields every placement that a pod uses.

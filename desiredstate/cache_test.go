@@ -259,7 +259,7 @@ func TestAnyOrderOfEventsMatchesTheModelAndReportsWhatChanged(t *testing.T) {
 				if !slices.Equal(got, want) || !slices.Equal(got, before[p]) && !slices.Contains(changed, p) {
 					t.Fatalf("seed %d, step %d, %v: got %v, want %v, was %v, reported %v", seed, step, p, got, want, before[p], changed)
 				}
-				if used := cache.Used(p); used != slices.Contains(slices.Collect(cache.Nodes(p.Handle)), p.Node) || used != slices.Contains(cache.On(p.Node), p) {
+				if used := cache.Used(p); used != slices.Contains(slices.Collect(cache.Nodes(p.Handle)), p.Node) || used != slices.Contains(slices.Collect(cache.On(p.Node)), p) {
 					t.Fatalf("seed %d, step %d, %v: the indexes disagree", seed, step, p)
 				}
 				before[p] = got

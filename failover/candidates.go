@@ -56,7 +56,7 @@ func (c *podCase) keep(handles map[string]bool) {
 func (r *review) candidates() (found []candidate, staying map[string]bool) {
 	// A claim may have been deleted or bound anew, and then only the records know what it led to.
 	byClaim := map[types.NamespacedName][]string{}
-	for _, p := range r.Actual.On(r.name) {
+	for p := range r.Actual.On(r.name) {
 		if holder := r.holder(p.Handle); holder != nil {
 			byClaim[holder.Saved.Claim()] = append(byClaim[holder.Saved.Claim()], p.Handle)
 		}

@@ -125,7 +125,7 @@ func (c *Controller) Start(ctx context.Context) error {
 	return named(c.model.Run(c.withLogger(ctx), c.taints.Run, c.events.Run, func(ctx context.Context) {
 		work.OnChanges(ctx, c.model, work.Queue{
 			Workers: workers, Failure: "Cannot fail over, will retry", Select: c.troubled, Do: c.pass,
-			Reads: func(all cluster.Changes) cluster.Changes { return all },
+			Reads: cluster.Filter{Placements: true, Retries: true, Machines: true, Nodes: true, Pods: true},
 		})
 	}))
 }

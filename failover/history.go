@@ -24,7 +24,7 @@ type history struct {
 
 func (c *Controller) noteHistory(s *cluster.State, name string) {
 	present := s.Actual.Machines().Present(name)
-	for _, p := range s.Actual.On(name) {
+	for p := range s.Actual.On(name) {
 		holder := s.Actual.Attachment(p).Holder()
 		if !holder.Mountable() {
 			continue

@@ -2,6 +2,7 @@ package reconciler
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -65,7 +66,7 @@ func (l *loop) touched(s *cluster.State, c cluster.Changes) []mooring.Placement 
 		}
 	}
 	for _, node := range cluster.Distinct(c.Machines) {
-		c.Placements = append(append(c.Placements, s.Placements(node)...), s.Actual.Unrecorded(node)...)
+		c.Placements = append(slices.AppendSeq(c.Placements, s.Placements(node)), s.Actual.Unrecorded(node)...)
 		if state := l.board.AnnounceVerdict(s.View, node); state != "" {
 			l.metrics.earlyVerdict(state)
 		}
@@ -156,10 +157,7 @@ func (l *loop) start(ctx context.Context, s *cluster.State, job *schedule.Job) {
 // lead wires the parts together, and runs them until ctx ends.
 func (c *Controller) lead(ctx context.Context) {
 	config, logger := c.config, klog.FromContext(ctx)
-	l := &loop{Controller: c, changes: c.model.Subscribe(func(c cluster.Changes) cluster.Changes {
-		c.Pods, c.Volumes = nil, nil
-		return c
-	})}
+	l := &loop{Controller: c, changes: c.model.Subscribe(cluster.Filter{Placements: true, Retries: true, Machines: true, Nodes: true, CSINodes: true})}
 	l.scheduler = schedule.New(schedule.Limits{
 		MaxCalls: config.MaxCalls, MaxCallsPerNode: config.MaxCallsPerNode, RetryInitial: config.RetryInitial, RetryMax: config.RetryMax,
 	}, config.Clock, l.changes.Wake)

@@ -25,12 +25,8 @@ type Changes struct {
 	Volumes []string
 }
 
-func (c *Changes) isEmpty() bool {
-	return len(c.Placements)+len(c.Retries)+len(c.Machines)+len(c.Nodes)+len(c.CSINodes)+len(c.Pods)+len(c.Volumes) == 0
-}
-
-// Filter returns the part of the Changes that a subscriber reads, so that the rest does not wake it.
-type Filter func(Changes) Changes
+// Filter says which fields of the Changes a subscriber reads, so that the rest do not wake it.
+type Filter struct{ Placements, Retries, Machines, Nodes, CSINodes, Pods, Volumes bool }
 
 // Subscription gathers Changes for one reader.
 type Subscription struct {
@@ -75,17 +71,24 @@ func (sub *Subscription) Close() {
 // Publish tells the subscribers of something that is not in the caches, such as a write that has begun to fail.
 func (m *Model) Publish(c Changes) { m.Read(func(*State) { m.publish(c) }) }
 
-func (m *Model) publish(all Changes) {
+func (m *Model) publish(c Changes) {
 	for _, sub := range m.subscribers {
-		p, c := &sub.pending, sub.filter(all)
-		if c.isEmpty() {
-			continue
+		p, reads := &sub.pending, sub.filter
+		added := add(&p.Placements, c.Placements, reads.Placements) + add(&p.Retries, c.Retries, reads.Retries) +
+			add(&p.Machines, c.Machines, reads.Machines) + add(&p.Nodes, c.Nodes, reads.Nodes) + add(&p.CSINodes, c.CSINodes, reads.CSINodes) +
+			add(&p.Pods, c.Pods, reads.Pods) + add(&p.Volumes, c.Volumes, reads.Volumes)
+		if added > 0 {
+			pause.Signal(sub.Wake)
 		}
-		p.Placements, p.Retries = append(p.Placements, c.Placements...), append(p.Retries, c.Retries...)
-		p.Machines, p.Nodes = append(p.Machines, c.Machines...), append(p.Nodes, c.Nodes...)
-		p.CSINodes, p.Pods, p.Volumes = append(p.CSINodes, c.CSINodes...), append(p.Pods, c.Pods...), append(p.Volumes, c.Volumes...)
-		pause.Signal(sub.Wake)
 	}
+}
+
+func add[T comparable](pending *[]T, changed []T, wanted bool) int {
+	if !wanted || len(changed) == 0 {
+		return 0
+	}
+	*pending = append(*pending, changed...)
+	return len(changed)
 }
 
 // Distinct sorts names and drops the repeats.

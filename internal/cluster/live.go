@@ -3,7 +3,6 @@ package cluster
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -60,14 +59,14 @@ func (m *Model) confirmNodeID(ctx context.Context, node string) error {
 
 // restsOnNodeID reports whether the Node speaks for a volume that may be mounted, and a new node ID would change that.
 func (s *State) restsOnNodeID(node string) bool {
-	return slices.ContainsFunc(s.Actual.On(node), func(p mooring.Placement) bool {
-		holder := s.Actual.Attachment(p).Holder()
-		if !holder.Mountable() {
-			return false
+	for p := range s.Actual.On(node) {
+		if holder := s.Actual.Attachment(p).Holder(); holder.Mountable() {
+			if where := s.Actual.Whereabouts(holder, s.Now); where.Relation.Continues() && !where.ByBoot {
+				return true
+			}
 		}
-		where := s.Actual.Whereabouts(holder, s.Now)
-		return where.Relation.Continues() && !where.ByBoot
-	})
+	}
+	return false
 }
 
 // RefreshMachine reads a Node and its Lease.

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -103,16 +104,14 @@ func (e *Examiner) run(ctx context.Context) {
 			})
 		}
 	})
-	sub := e.model.Subscribe(func(c cluster.Changes) cluster.Changes {
-		return cluster.Changes{Machines: c.Machines, Placements: c.Placements}
-	})
+	sub := e.model.Subscribe(cluster.Filter{Machines: true, Placements: true})
 	defer sub.Close()
 	for pause.Till(ctx, e.model.Clock, time.Time{}, sub.Wake) == nil {
 		sub.Take(func(s *cluster.State, changes cluster.Changes) {
 			for _, node := range cluster.Distinct(changes.Machines) {
 				e.consider(s, machinesOf(s, s.Placements(node)))
 			}
-			e.consider(s, machinesOf(s, changes.Placements))
+			e.consider(s, machinesOf(s, slices.Values(changes.Placements)))
 		})
 	}
 }
@@ -127,23 +126,39 @@ func (e *Examiner) consider(s *cluster.State, machines []mooring.Machine) {
 	}
 }
 
-// machinesOf returns the machines that have these volumes or pods that use them, which may be earlier ones of a name.
-func machinesOf(s *cluster.State, placements []mooring.Placement) (machines []mooring.Machine) {
-	for _, p := range placements {
-		holder, last := s.Actual.Attachment(p).Holder(), s.Actual.Machines().Last(p.Node)
-		if holder != nil || s.Desired.Used(p) {
-			machines = append(machines, last)
-		}
-		if holder != nil && holder.Saved.NodeID != last.NodeID && !s.Actual.Whereabouts(holder, s.Now).Relation.Continues() {
-			machines = append(machines, mooring.Machine{NodeName: p.Node, NodeID: holder.Saved.NodeID, ProviderID: holder.Saved.ProviderID})
+// machinesOf returns the machines that have these volumes or pods that use them.
+func machinesOf(s *cluster.State, placements iter.Seq[mooring.Placement]) (machines []mooring.Machine) {
+	for p := range placements {
+		machines = appendMachines(machines, s, p)
+	}
+	return machines
+}
+
+// appendMachines adds the one that has the node's name, unless it is already last, and any earlier one that has the volume.
+func appendMachines(machines []mooring.Machine, s *cluster.State, p mooring.Placement) []mooring.Machine {
+	holder, last := s.Actual.Attachment(p).Holder(), s.Actual.Machines().Last(p.Node)
+	if (len(machines) == 0 || machines[len(machines)-1] != last) && (holder != nil || s.Desired.Used(p)) {
+		machines = append(machines, last)
+	}
+	if holder != nil && holder.Saved.NodeID != last.NodeID && !s.Actual.Whereabouts(holder, s.Now).Relation.Continues() {
+		machines = append(machines, mooring.Machine{NodeName: p.Node, NodeID: holder.Saved.NodeID, ProviderID: holder.Saved.ProviderID})
+	}
+	return machines
+}
+
+// isInUse stops at the first volume that leads to the machine, which is nearly always the first of all.
+func isInUse(s *cluster.State, m mooring.Machine) bool {
+	for p := range s.Placements(m.NodeName) {
+		if slices.Contains(appendMachines(nil, s, p), m) {
+			return true
 		}
 	}
-	return slices.Compact(machines)
+	return false
 }
 
 func (e *Examiner) nextLook(t task) (look machine.Look, due bool) {
 	e.model.Read(func(s *cluster.State) {
-		if e.uses(t.way) && slices.Contains(machinesOf(s, s.Placements(t.machine.NodeName)), t.machine) {
+		if e.uses(t.way) && isInUse(s, t.machine) {
 			look, due = s.Actual.Machines().NextLook(t.machine, t.way, e.slack)
 		}
 	})

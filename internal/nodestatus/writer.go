@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -210,7 +211,7 @@ func (w *Writer) takeSlot(p *pending) (release func()) {
 
 // tellPlacements has a node's volumes say why they wait, or retry at once.
 func (w *Writer) tellPlacements(name string, err error) {
-	placements := w.model.Get(func(s *cluster.State) []mooring.Placement { return s.Actual.On(name) })
+	placements := w.model.Get(func(s *cluster.State) []mooring.Placement { return slices.Collect(s.Actual.On(name)) })
 	if err == nil {
 		w.model.Publish(cluster.Changes{Retries: placements})
 	} else {

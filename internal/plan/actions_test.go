@@ -58,8 +58,14 @@ func standalone(s *scene) { s.policy.Mode = Standalone }
 func timeout(s *scene)    { s.policy.ForceDetachAfter = time.Hour }
 func dropped(s *scene)    { s.list("i-n0"); s.list(); s.list() }
 
-func attachFails(s *scene) { s.actual.Reports().BeginAttach(here); s.actual.Reports().EndAttach(here, errFailed, s.now) }
-func detachFails(s *scene) { s.actual.Reports().BeginDetach(here); s.actual.Reports().EndDetach(here, errFailed, s.now) }
+func attachFails(s *scene) {
+	s.actual.Reports().BeginAttach(here)
+	s.actual.Reports().EndAttach(here, errFailed, s.now)
+}
+func detachFails(s *scene) {
+	s.actual.Reports().BeginDetach(here)
+	s.actual.Reports().EndDetach(here, errFailed, s.now)
+}
 
 func uncertain(s *scene) {
 	s.editRecord(func(va *storagev1.VolumeAttachment) { va.Status.Attached = false })
@@ -412,7 +418,7 @@ func TestFencesFallsBackOnWhatWasSaved(t *testing.T) {
 
 func TestANodesPlacementsAreListedOnce(t *testing.T) {
 	for _, edits := range [][]edit{{}, {wanted}, {wanted, free}} {
-		if got := sceneAfter(edits...).planner().Placements("n0"); !slices.Equal(got, []mooring.Placement{here}) {
+		if got := slices.Collect(sceneAfter(edits...).planner().Placements("n0")); !slices.Equal(got, []mooring.Placement{here}) {
 			t.Errorf("got %v", got)
 		}
 	}

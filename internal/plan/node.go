@@ -23,7 +23,7 @@ func (w *Planner) NodePatch(name string) (c patch.Merge, differs bool) {
 		return owner == driver && !w.advertises(mooring.Placement{Handle: handle, Node: name})
 	})
 	kept := len(entries)
-	for _, p := range w.Actual.On(name) {
+	for p := range w.Actual.On(name) {
 		if !node.Advertises(p.Handle) && w.advertises(p) {
 			entries = append(entries, v1.AttachedVolume{Name: mooring.UniqueName(driver, p.Handle)})
 		}

@@ -7,6 +7,7 @@ package plan
 
 import (
 	"cmp"
+	"iter"
 	"slices"
 	"time"
 
@@ -44,10 +45,20 @@ func (v View) Nodes(handle string, also ...string) []string {
 	return slices.Compact(nodes)
 }
 
-// Placements returns all that pods use on a node, or that have a record there.
-func (v View) Placements(node string) []mooring.Placement {
-	unrecorded := slices.DeleteFunc(v.Desired.On(node), func(p mooring.Placement) bool { return v.Actual.Attachment(p) != nil })
-	return append(v.Actual.On(node), unrecorded...)
+// Placements yields all that have a record on a node, or that pods use there.
+func (v View) Placements(node string) iter.Seq[mooring.Placement] {
+	return func(yield func(mooring.Placement) bool) {
+		for p := range v.Actual.On(node) {
+			if !yield(p) {
+				return
+			}
+		}
+		for p := range v.Desired.On(node) {
+			if v.Actual.Attachment(p) == nil && !yield(p) {
+				return
+			}
+		}
+	}
 }
 
 // Volume decides for every node that wants the volume or has a record of it, and for these.

@@ -21,7 +21,7 @@ import (
 func Run(ctx context.Context, model *cluster.Model) {
 	work.OnChanges(ctx, model, work.Queue{
 		Workers: 1, Failure: "Cannot remove external-attacher's finalizer from a PersistentVolume, will retry",
-		Reads:  func(c cluster.Changes) cluster.Changes { return cluster.Changes{Volumes: c.Volumes} },
+		Reads:  cluster.Filter{Volumes: true},
 		Select: func(_ *cluster.State, c cluster.Changes) []string { return c.Volumes },
 		Do:     func(ctx context.Context, name string) (time.Duration, error) { return 0, release(ctx, model, name) },
 	})

@@ -93,7 +93,7 @@ func NewKeeper(model *cluster.Model, self Owner) *Keeper {
 func (k *Keeper) Run(ctx context.Context) {
 	work.OnChanges(ctx, k.model, work.Queue{
 		Workers: workers, Failure: "Cannot change the node's taints, will retry", Do: k.keep,
-		Reads: func(c cluster.Changes) cluster.Changes { return cluster.Changes{Nodes: c.Nodes, Machines: c.Machines} },
+		Reads: cluster.Filter{Nodes: true, Machines: true},
 		Select: func(s *cluster.State, c cluster.Changes) []string {
 			return slices.DeleteFunc(cluster.Distinct(c.Nodes, c.Machines), func(name string) bool {
 				f := k.facts(s, name)

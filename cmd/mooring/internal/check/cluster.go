@@ -73,7 +73,7 @@ func (c *checker) checkNodeIDs() {
 			identified++
 		case slices.ContainsFunc(csiNode.Spec.DriverRegistrations, func(r storagev1.CSINodeDriverRegistration) bool { return r.Name == c.Driver }):
 			halfRegistered = append(halfRegistered, "node/"+name)
-		case len(c.caches.Desired.On(name)) > 0:
+		case len(slices.Collect(c.caches.Desired.On(name))) > 0:
 			needed = append(needed, "node/"+name)
 		default:
 			idle = append(idle, "node/"+name)
