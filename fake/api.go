@@ -175,6 +175,12 @@ func (t *table) matching(s selection) []object {
 	if node, pinned := s.fields.RequiresExactMatch(fieldNodeName); pinned {
 		keys = t.byNode.Values(node)
 	}
+	// As on a real server, asking for one name costs no more than a get.
+	if name, pinned := s.fields.RequiresExactMatch(fieldName); pinned {
+		if key := (types.NamespacedName{Namespace: s.namespace, Name: name}); t.objects[key] != nil {
+			keys = slices.Values([]types.NamespacedName{key})
+		}
+	}
 	type match struct {
 		types.NamespacedName
 		object object
