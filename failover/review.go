@@ -135,8 +135,15 @@ func (c *Controller) review(s *cluster.State, name string) (next steps) {
 	return next
 }
 
+// holder returns the record that says that the volume may be on the node, or nil. While the watch of Nodes
+// lags, a forced detach looks like a record that was removed by hand. Its dead mount then shows otherwise.
 func (r *review) holder(handle string) *actualstate.Record {
-	return r.Actual.Attachment(mooring.Placement{Handle: handle, Node: r.name}).Holder()
+	p := mooring.Placement{Handle: handle, Node: r.name}
+	holder := r.Actual.Attachment(p).Holder()
+	if holder != nil && holder.Kind == actualstate.Lost && r.Actual.DeadMount(p, r.Now) {
+		return nil
+	}
+	return holder
 }
 
 // cutOff reports whether the records show that a pod can reach none of the driver's volumes.
