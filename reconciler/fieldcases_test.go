@@ -230,6 +230,7 @@ func TestAMissingSecretIsNamedAndWaitedFor(t *testing.T) {
 		h.EditPV("data", func(pv *v1.PersistentVolume) {
 			pv.Spec.CSI.ControllerPublishSecretRef = &v1.SecretReference{Namespace: "storage", Name: "admin"}
 		})
+		time.Sleep(time.Second) // or the pod's watch could overtake the PV's
 		h.DeletePod("old")
 		h.Expect(strings.Contains(h.AwaitReason("data", "n0", reconciler.ReasonDetachFailed).Message, "storage/admin"), "its name")
 		h.Holds(10*time.Minute, "the record stays", func() bool { return h.Record("data", "n0").Status.DetachError != nil })

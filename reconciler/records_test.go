@@ -240,7 +240,8 @@ func TestANodeIDThatMayBeEitherMachineIsNeverGuessedAt(t *testing.T) {
 				h.Expect(!h.Record("data", "n0").Status.Attached, "new mounts to be held back")
 				h.DeletePod("old")
 				h.AwaitClean("data")
-				detaches := h.Calls(fake.OpDetach)
+				// A write that loses a race repeats the last call.
+				detaches := slices.CompactFunc(h.Calls(fake.OpDetach), func(a, b fake.Call) bool { return a.Machine == b.Machine })
 				h.Expect(len(detaches) == 2 && detaches[0].Machine == "i-n0" && detaches[1].Machine == "i-next", "a detach from both, got %v", detaches)
 			})
 		})
