@@ -8,7 +8,7 @@ import (
 )
 
 // Reports is what the backend has said: the results of calls (calls.go) and its listings (listing.go and
-// strays.go). A loop that passes it nothing is safe, and only waits where a listing could have ended the wait.
+// strays.go). A loop that passes it nothing is safe, and only waits where these could have ended the wait.
 //
 // It reads the records and never changes them. What it knows of one record is kept with that, in its Attachment.
 type Reports struct {
