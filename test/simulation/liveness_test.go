@@ -234,7 +234,15 @@ func (w *world) checkIndependence() {
 	if w.setting.habits.CallsPerMachine > 0 || w.setting.habits.RefusesSecondAttach { // both answer that the machine is busy
 		patience += 3 * call
 	}
-	if time.Sleep(patience); !w.isUsable("free", "spare") {
+	asked := time.Now()
+	time.Sleep(patience)
+	// Under that cap, an Attach that a listing asked for may be ahead of it too, and a retry has its turn after each.
+	for _, c := range w.cloud.Calls() {
+		if w.setting.maxCalls == 2 && c.Op == fake.OpAttach && c.Handle != "stuck" && c.Handle != "free" && c.At.Add(call).After(asked) {
+			time.Sleep(2 * call)
+		}
+	}
+	if !w.isUsable("free", "spare") {
 		w.fail("L2: a volume that hangs has delayed another")
 	}
 }
