@@ -204,3 +204,24 @@ func TestOnlyTheKubeletsOwnWordsAnnounceAShutdown(t *testing.T) {
 		expect(t, h.Node("n0").ShuttingDown == want, ready.String())
 	}
 }
+
+func TestOnlyAnUnchangedBootUUIDIdentifiesAMachineWithoutItsNodeID(t *testing.T) {
+	boots := func(h *history, id string) *history {
+		return h.editNode(func(n *v1.Node) { n.Status.NodeInfo.BootID = id })
+	}
+	for name, c := range map[string]struct {
+		*history
+		byBoot bool
+	}{
+		"the same boot":          {newHistory(), true},
+		"under a new node ID":    {newHistory().id("i-next"), true},
+		"another boot":           {history: boots(newHistory(), "0d6c3b1e-3c58-4d0b-9a55-6f1c0f0e7a10")},
+		"a counter":              {history: boots(newHistory(), "7").saves(func(s *actualstate.Saved) { s.BootID = "7" })},
+		"saved after a reboot":   {history: newHistory().saves(func(s *actualstate.Saved) { s.Rebooted = true })},
+		"a Node that is deleted": {history: newHistory().deleted()},
+	} {
+		if got := c.Whereabouts(c.Record(c.record.Name), c.now).ByBoot; got != c.byBoot {
+			t.Errorf("%s: ByBoot is %t", name, got)
+		}
+	}
+}
