@@ -272,12 +272,7 @@ func (w *world) checkNothingLeaks() {
 		}
 	}
 	if time.Sleep(130 * time.Second); w.setting.stock != "" {
-		// It gives up its requests one at a time, each after its wait.
-		for range 2 * len(w.nodes) {
-			if len(w.recordNames()) > 0 {
-				time.Sleep(stockWait)
-			}
-		}
+		w.awaitStockWithdrawals()
 		// One that it has lost track of, it finds again only at its next start.
 		if len(w.recordNames()) > 0 {
 			w.restartStock(nil)
@@ -290,7 +285,9 @@ func (w *world) checkNothingLeaks() {
 			w.must(harness.Override(w.cluster, name, mooring.OverrideMachineOff))
 		}
 	}
-	time.Sleep(w.setting.latency*10 + 5*time.Second)
+	if time.Sleep(w.setting.latency*10 + 5*time.Second); w.setting.stock != "" {
+		w.awaitStockWithdrawals() // a request that stood behind such a volume is served first
+	}
 	for _, machine := range w.machines {
 		if disks := w.cloud.Disks(machine); len(disks) > 0 {
 			w.fail("S3: %v leaked on %s", disks, machine)
@@ -307,6 +304,15 @@ func (w *world) checkNothingLeaks() {
 			}
 		}
 	})
+}
+
+// awaitStockWithdrawals lets the stock controller give up its requests, which it does one at a time, each after its wait.
+func (w *world) awaitStockWithdrawals() {
+	for range 2 * len(w.nodes) {
+		if len(w.recordNames()) > 0 {
+			time.Sleep(stockWait)
+		}
+	}
 }
 
 func (w *world) recordNames() (names []string) {
