@@ -338,12 +338,7 @@ func TestInTreeVolumesOfPodsThatStayDoNotBlock(t *testing.T) {
 
 func TestAWatchThatLagsCannotEndADrainEarly(t *testing.T) {
 	running(t, func(h *H) {
-		h.Link.WatchLag = func(resource string) time.Duration {
-			if resource == "volumeattachments" {
-				return 2 * time.Minute
-			}
-			return 0
-		}
+		h.LagWatches("volumeattachments")(2 * time.Minute)
 		h.AddVolume("late")
 		h.AddBudget("guard", 1, "old", "spare")
 		h.DeletePod("old")

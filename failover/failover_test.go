@@ -381,16 +381,10 @@ func TestAHeldPodIsToldWhyWhileTheTaintCannotBeWritten(t *testing.T) {
 
 func TestAForcedDetachThatIsSeenBeforeTheNodeIsLostDoesNotHoldThePod(t *testing.T) {
 	cluster(t, func(h *H) {
-		var lag atomic.Int64
-		h.Link.WatchLag = func(resource string) time.Duration {
-			if resource == "nodes" {
-				return time.Duration(lag.Load())
-			}
-			return 0
-		}
+		lagBy := h.LagWatches("nodes")
 		database(h)
 		h.Partition("n0")
-		lag.Store(int64(10 * time.Second))
+		lagBy(10 * time.Second)
 		h.AwaitUnknown("n0")
 		h.Must(h.CoreV1().Pods(fake.Namespace).Delete(h.Ctx(), "db-0", *metav1.NewDeleteOptions(1)))
 		h.Expect(h.Await("the volume is detached", h.On("data")) < 5*time.Second, "the detach to come before failover's Node event")

@@ -1,7 +1,6 @@
 package failover_test
 
 import (
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -71,17 +70,11 @@ func TestAnotherDriversVolumeHoldsAPodThatMayRunOnAnEarlierMachine(t *testing.T)
 
 func TestASuccessorHoldsThePodHoweverLateItsCSINodeIsWatched(t *testing.T) {
 	cluster(t, func(h *H) {
-		var lag atomic.Int64
-		h.Link.WatchLag = func(resource string) time.Duration {
-			if resource == "csinodes" {
-				return time.Duration(lag.Load())
-			}
-			return 0
-		}
+		lagBy := h.LagWatches("csinodes")
 		h.AddPersistentVolume("san", objects.Spec("san.example", "lun"))
 		database(h, "san")
 		time.Sleep(time.Minute)
-		lag.Store(int64(5 * time.Second))
+		lagBy(5 * time.Second)
 		takeOverTheNode(h)
 		markDown(h)
 		untouched(h, "db-0")

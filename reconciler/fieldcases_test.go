@@ -425,18 +425,12 @@ func TestALaggingCacheNeverJustifiesAForcedDetach(t *testing.T) {
 
 func TestALaggingCSINodeNeverPassesASuccessorOffAsTheMachineThatHasTheVolume(t *testing.T) {
 	harness.Bubble(t, harness.NonFencing(), func(h *H) {
-		var lagging atomic.Bool
-		h.Link.WatchLag = func(resource string) time.Duration {
-			if lagging.Load() && resource == "csinodes" {
-				return time.Minute
-			}
-			return 0
-		}
+		lagBy := h.LagWatches("csinodes")
 		h.StartWith(harness.Bare(h.Backend()), defaults)
 		h.Running()
 		h.Partition("n0")
 		h.EditNodeStatus("n0", func(n *v1.Node) { n.Status.NodeInfo.BootID = "successor" })
-		lagging.Store(true)
+		lagBy(time.Minute)
 		h.Register("n0", "i-successor")
 		h.Must(mooring.MarkDown(h.Ctx(), h, h.Node("n0")))
 		h.Replace()

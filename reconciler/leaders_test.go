@@ -54,12 +54,7 @@ func TestALeaderThatIsStillProvingADetachKeepsOffTheRecordThatAnotherDeletes(t *
 
 func TestTwoLeadersThatDisagreeDoNotFloodTheAPIServer(t *testing.T) {
 	bubble(t, func(h *H) {
-		h.Link.WatchLag = func(resource string) time.Duration {
-			if resource == "volumeattachments" || resource == "pods" {
-				return 2 * time.Minute
-			}
-			return 0
-		}
+		h.LagWatches("volumeattachments", "pods")(2 * time.Minute)
 		h.Start(defaults)
 		time.Sleep(time.Second)
 		h.Link = fake.Link{Intercept: func(_ fake.Request, serve func() error) error { time.Sleep(time.Millisecond); return serve() }}

@@ -7,6 +7,7 @@ import (
 	"io"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -84,6 +85,18 @@ func (h *H) Connect() kubernetes.Interface {
 		return serve()
 	}})
 	return h.Client
+}
+
+// LagWatches returns a function that sets how late these resources are watched, by clients that connect from now on.
+func (h *H) LagWatches(resources ...string) (by func(time.Duration)) {
+	var lag atomic.Int64
+	h.Link.WatchLag = func(resource string) time.Duration {
+		if slices.Contains(resources, resource) {
+			return time.Duration(lag.Load())
+		}
+		return 0
+	}
+	return func(d time.Duration) { lag.Store(int64(d)) }
 }
 
 // Writes returns what the clients from Connect have sent.
