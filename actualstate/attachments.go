@@ -22,7 +22,7 @@ func (c *Cache) SetVolumeAttachment(va *storagev1.VolumeAttachment, now time.Tim
 	c.shareStrings(r)
 	c.machines.Mention(r.Node, now)
 	changed := c.swap(earlier, r)
-	if a := c.attachments[r.Placement]; r.Deleting && (earlier == nil || !earlier.Deleting) {
+	if a := c.attachments.Get(r.Placement); r.Deleting && (earlier == nil || !earlier.Deleting) {
 		if !r.Saved.Owned {
 			a.Withdrawn = now
 		}
@@ -122,7 +122,7 @@ func (c *Cache) unfile(old, next *Record) {
 	c.counts[old.Phase()]--
 	c.reports.touch(old.Handle)
 
-	a := c.attachments[old.Placement]
+	a := c.attachments.Get(old.Placement)
 	if a.Main != old {
 		a.Others = slices.DeleteFunc(slices.Clone(a.Others), func(r *Record) bool { return r == old })
 		return
@@ -145,12 +145,10 @@ func (c *Cache) file(r, old *Record) {
 	if r.Kind == Unidentified {
 		c.unidentified[r.Name] = r
 	}
-	a := c.attachments[r.Placement]
+	a := c.attachments.Get(r.Placement)
 	if a == nil {
 		a = &Attachment{}
-		c.attachments[r.Placement] = a
-		c.nodesByHandle.Add(r.Handle, r.Node)
-		c.handlesByNode.Add(r.Node, r.Handle)
+		c.attachments.Set(r.Placement, a)
 	}
 	if r.Kind != Main && r.Kind != Unidentified {
 		a.Others = append(slices.Clone(a.Others), r)
@@ -191,18 +189,15 @@ func (c *Cache) Sources(handle string) iter.Seq[*Record] {
 
 func (c *Cache) dropLost(p mooring.Placement) {
 	delete(c.lost, p)
-	if a := c.attachments[p]; a != nil {
+	if a := c.attachments.Get(p); a != nil {
 		a.Others = slices.DeleteFunc(slices.Clone(a.Others), func(other *Record) bool { return other.Kind == Lost })
 		c.dropIfEmpty(p)
 	}
 }
 
 func (c *Cache) dropIfEmpty(p mooring.Placement) {
-	if a := c.attachments[p]; a.Main == nil && len(a.Others) == 0 {
-		delete(c.attachments, p)
-		c.nodesByHandle.Remove(p.Handle, p.Node)
-		c.handlesByNode.Remove(p.Node, p.Handle)
-		if c.nodesByHandle.Len(p.Handle) == 0 {
+	if a := c.attachments.Get(p); a.Main == nil && len(a.Others) == 0 {
+		if c.attachments.Delete(p); !c.attachments.HasHandle(p.Handle) {
 			c.volumesByHandle.Clear(p.Handle)
 		}
 	}

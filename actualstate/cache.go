@@ -15,6 +15,7 @@ import (
 
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/internal/index"
+	"github.com/k8s-mooring/mooring/internal/placements"
 	"github.com/k8s-mooring/mooring/internal/record"
 )
 
@@ -27,14 +28,12 @@ type Cache struct {
 	translator mooring.Translator
 
 	records     map[string]*Record // by VolumeAttachment name
-	attachments map[mooring.Placement]*Attachment
+	attachments placements.Map[*Attachment]
 	handles     map[string]string // by PV name
 	counts      map[Phase]int
 
 	recordsByVolume index.Index[string, *Record]
 	volumesByHandle index.Index[string, source]
-	nodesByHandle   index.Index[string, string]
-	handlesByNode   index.Index[string, string]
 	unidentified    map[string]*Record
 	lost            map[mooring.Placement]struct{}
 }
@@ -44,7 +43,6 @@ func New(driver string, translator mooring.Translator) *Cache {
 	c := &Cache{
 		nodeTable: newNodeTable(driver), finalizer: record.Finalizer(driver), translator: translator,
 		records:      map[string]*Record{},
-		attachments:  map[mooring.Placement]*Attachment{},
 		handles:      map[string]string{},
 		counts:       map[Phase]int{},
 		unidentified: map[string]*Record{},
@@ -85,7 +83,7 @@ func (a *Attachment) Holder() *Record {
 }
 
 // Attachment returns what is known of a placement, or nil if it has no record.
-func (c *Cache) Attachment(p mooring.Placement) *Attachment { return c.attachments[p] }
+func (c *Cache) Attachment(p mooring.Placement) *Attachment { return c.attachments.Get(p) }
 
 // Record returns the VolumeAttachment of this name, or nil.
 func (c *Cache) Record(name string) *Record { return c.records[name] }
@@ -96,42 +94,26 @@ func (c *Cache) Names(persistentVolume string) bool {
 }
 
 // Nodes yields the nodes on which the volume has a record.
-func (c *Cache) Nodes(handle string) iter.Seq[string] { return c.nodesByHandle.Values(handle) }
+func (c *Cache) Nodes(handle string) iter.Seq[string] { return c.attachments.NodesOf(handle) }
 
 // Holders yields the nodes on which any volume has a record.
-func (c *Cache) Holders() iter.Seq[string] { return c.handlesByNode.Keys() }
+func (c *Cache) Holders() iter.Seq[string] { return c.attachments.Nodes() }
 
 // On yields the placements that have a record on a node.
-func (c *Cache) On(node string) iter.Seq[mooring.Placement] {
-	return func(yield func(mooring.Placement) bool) {
-		for handle := range c.handlesByNode.Values(node) {
-			if !yield(mooring.Placement{Handle: handle, Node: node}) {
-				return
-			}
-		}
-	}
-}
+func (c *Cache) On(node string) iter.Seq[mooring.Placement] { return c.attachments.On(node) }
 
 // Unrecorded returns the placements that a node's volumesAttached lists, and that have no record.
-func (c *Cache) Unrecorded(node string) (placements []mooring.Placement) {
+func (c *Cache) Unrecorded(node string) (unrecorded []mooring.Placement) {
 	for _, handle := range c.Node(node).advertised {
-		if p := (mooring.Placement{Handle: handle, Node: node}); c.attachments[p] == nil {
-			placements = append(placements, p)
+		if p := (mooring.Placement{Handle: handle, Node: node}); c.attachments.Get(p) == nil {
+			unrecorded = append(unrecorded, p)
 		}
 	}
-	return placements
+	return unrecorded
 }
 
 // Placements yields every placement that has a record.
-func (c *Cache) Placements() iter.Seq[mooring.Placement] {
-	return func(yield func(mooring.Placement) bool) {
-		for p := range c.attachments {
-			if !yield(p) {
-				return
-			}
-		}
-	}
-}
+func (c *Cache) Placements() iter.Seq[mooring.Placement] { return c.attachments.All() }
 
 // Count is the number of VolumeAttachments in a phase.
 func (c *Cache) Count(phase Phase) int { return c.counts[phase] }
@@ -139,14 +121,14 @@ func (c *Cache) Count(phase Phase) int { return c.counts[phase] }
 // Release says that the placement's main record is about to be removed because the
 // volume is detached. A record that vanishes otherwise, under a mount, is kept as [Lost].
 func (c *Cache) Release(p mooring.Placement) {
-	if a := c.attachments[p]; a != nil && a.Main != nil {
+	if a := c.attachments.Get(p); a != nil && a.Main != nil {
 		a.released = a.Main.UID
 	}
 }
 
 // AddDeadMount says that a volume is about to be detached by force.
 func (c *Cache) AddDeadMount(p mooring.Placement, now time.Time) {
-	if holder := c.attachments[p].Holder(); holder != nil {
+	if holder := c.attachments.Get(p).Holder(); holder != nil {
 		c.addDeadMount(holder, now)
 	}
 }
@@ -155,18 +137,18 @@ func (c *Cache) AddDeadMount(p mooring.Placement, now time.Time) {
 func (c *Cache) Sweep(now time.Time) (changed []mooring.Placement) {
 	c.reports.sweep(now)
 	for p := range c.lost {
-		if c.attachments[p] == nil || !c.Node(p.Node).InUse(p.Handle) {
+		if c.attachments.Get(p) == nil || !c.Node(p.Node).InUse(p.Handle) {
 			c.dropLost(p)
 			changed = append(changed, p)
 		}
 	}
-	c.forgetDeleted(func(node string) bool { return c.handlesByNode.Len(node) > 0 }, now)
+	c.forgetDeleted(c.attachments.HasNode, now)
 	return changed
 }
 
 func (c *Cache) of(handle string, to []mooring.Placement) []mooring.Placement {
-	for node := range c.nodesByHandle.Values(handle) {
-		to = append(to, mooring.Placement{Handle: handle, Node: node})
+	for p := range c.attachments.Of(handle) {
+		to = append(to, p)
 	}
 	return to
 }

@@ -39,7 +39,7 @@ type Outcomes struct {
 
 // Outcomes returns what the calls for a placement have shown.
 func (rs *Reports) Outcomes(p mooring.Placement) (o Outcomes) {
-	a := rs.cache.attachments[p]
+	a := rs.cache.attachments.Get(p)
 	if a == nil {
 		return o
 	}
@@ -55,7 +55,7 @@ func (rs *Reports) Outcomes(p mooring.Placement) (o Outcomes) {
 
 // Claimed says that this process has just claimed the placement's record, so it knows of every call under it.
 func (rs *Reports) Claimed(p mooring.Placement) {
-	if a := rs.cache.attachments[p]; a != nil {
+	if a := rs.cache.attachments.Get(p); a != nil {
 		a.calls = calls{neverSent: true}
 	}
 }
@@ -63,7 +63,7 @@ func (rs *Reports) Claimed(p mooring.Placement) {
 // BeginAttach says that an Attach is about to be sent. It outdates what any listing said.
 func (rs *Reports) BeginAttach(p mooring.Placement) {
 	rs.touch(p.Handle)
-	if a := rs.cache.attachments[p]; a != nil {
+	if a := rs.cache.attachments.Get(p); a != nil {
 		a.listing.restart(callInFlight)
 		a.calls = calls{neverSent: a.calls.neverSent, failedBoot: rs.cache.machines.Present(p.Node).BootID}
 	}
@@ -72,7 +72,7 @@ func (rs *Reports) BeginAttach(p mooring.Placement) {
 // EndAttach takes in the result of an Attach.
 func (rs *Reports) EndAttach(p mooring.Placement, err error, now time.Time) {
 	rs.touch(p.Handle)
-	a := rs.cache.attachments[p]
+	a := rs.cache.attachments.Get(p)
 	if a == nil {
 		return
 	}
@@ -84,7 +84,7 @@ func (rs *Reports) EndAttach(p mooring.Placement, err error, now time.Time) {
 
 // Postponed says that the last call was only refused for lack of a place on its machine, and so has not failed.
 func (rs *Reports) Postponed(p mooring.Placement) {
-	if a := rs.cache.attachments[p]; a != nil {
+	if a := rs.cache.attachments.Get(p); a != nil {
 		a.calls.attachFailed, a.calls.detachFailed = false, false
 	}
 }
@@ -92,7 +92,7 @@ func (rs *Reports) Postponed(p mooring.Placement) {
 // BeginDetach says that a Detach is about to be sent. Repeating one that failed outdates no listing.
 func (rs *Reports) BeginDetach(p mooring.Placement) {
 	rs.touch(p.Handle)
-	if a := rs.cache.attachments[p]; a != nil && !a.calls.detachFailed {
+	if a := rs.cache.attachments.Get(p); a != nil && !a.calls.detachFailed {
 		a.listing.restart(callInFlight)
 	}
 }
@@ -102,7 +102,7 @@ func (rs *Reports) EndDetach(p mooring.Placement, err error, now time.Time) {
 	if rs.touch(p.Handle); err == nil {
 		rs.detached[p] = now
 	}
-	a := rs.cache.attachments[p]
+	a := rs.cache.attachments.Get(p)
 	if a == nil {
 		return
 	}

@@ -81,7 +81,7 @@ func (s *sightings) attached(repeated, justDetached bool, err error, now time.Ti
 
 // Absence returns what the listings prove about a placement.
 func (rs *Reports) Absence(p mooring.Placement) Absence {
-	a := rs.cache.attachments[p]
+	a := rs.cache.attachments.Get(p)
 	switch {
 	case a == nil || a.listing.absences < listingsToAgree || a.listing.blind:
 		return NotAbsent
@@ -112,12 +112,10 @@ func (rs *Reports) EndListing(listed map[string][]string, interval time.Duration
 		return nil, nil
 	}
 	nodesByID := sync.OnceValue(rs.cache.byNodeID)
-	for handle := range rs.cache.nodesByHandle.Keys() {
+	for handle := range rs.cache.attachments.Handles() {
 		ids, shown := listed[handle]
 		sighted := rs.isSighted(handle, ids)
-		for node := range rs.cache.nodesByHandle.Values(handle) {
-			p := mooring.Placement{Handle: handle, Node: node}
-			a := rs.cache.attachments[p]
+		for p, a := range rs.cache.attachments.Of(handle) {
 			if !rs.canJudge(a) {
 				continue
 			}
@@ -143,8 +141,8 @@ func (rs *Reports) canJudge(a *Attachment) bool {
 
 // isSighted reports whether the listing shows the volume on the machine of a confirmed record.
 func (rs *Reports) isSighted(handle string, ids []string) bool {
-	for node := range rs.cache.nodesByHandle.Values(handle) {
-		if a := rs.cache.attachments[mooring.Placement{Handle: handle, Node: node}]; rs.canJudge(a) && a.Main.Attached && rs.shows(a.Main, ids) {
+	for _, a := range rs.cache.attachments.Of(handle) {
+		if rs.canJudge(a) && a.Main.Attached && rs.shows(a.Main, ids) {
 			rs.sighted = rs.begun
 			return true
 		}

@@ -37,7 +37,7 @@ func (rs *Reports) findStrays(listed map[string][]string, nodesByID func() map[s
 	for _, handle := range rs.cache.handles {
 		check(handle)
 	}
-	for handle := range rs.cache.nodesByHandle.Keys() {
+	for handle := range rs.cache.attachments.Handles() {
 		check(handle)
 	}
 	rs.strays = strays
@@ -52,8 +52,8 @@ func (rs *Reports) unexplained(handle string, ids []string) []string {
 	for _, id := range ids {
 		left[id] = true
 	}
-	for node := range rs.cache.nodesByHandle.Values(handle) {
-		if holder := rs.cache.attachments[mooring.Placement{Handle: handle, Node: node}].Holder(); holder != nil {
+	for _, a := range rs.cache.attachments.Of(handle) {
+		if holder := a.Holder(); holder != nil {
 			left[holder.Saved.NodeID], left[holder.Saved.FormerNodeID] = false, false
 		}
 	}

@@ -18,6 +18,7 @@ import (
 
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/internal/index"
+	"github.com/k8s-mooring/mooring/internal/placements"
 	"github.com/k8s-mooring/mooring/internal/record"
 )
 
@@ -60,11 +61,9 @@ type Cache struct {
 	driverFencing Fencing
 
 	usesByClaim     index.Index[types.NamespacedName, *use]
-	usesByPlacement index.Index[mooring.Placement, *use]
+	usesByPlacement placements.Map[[]*use]
 	claimsByVolume  index.Index[string, types.NamespacedName]
 	volumesByHandle index.Index[string, *Volume]
-	nodesByHandle   index.Index[string, string]
-	handlesByNode   index.Index[string, string]
 }
 
 // AnyDriver makes a Cache that only serves [Cache.Uses], for the volumes of every driver.
@@ -126,17 +125,17 @@ func (c *Cache) setDriver(name string, noAttach bool, fencing Fencing) []mooring
 
 // describedBy returns the placements of the volumes that match. A volume
 // that no pod uses may still have a record, so it is there with no node.
-func (c *Cache) describedBy(match func(*Volume) bool) (placements []mooring.Placement) {
+func (c *Cache) describedBy(match func(*Volume) bool) (changed []mooring.Placement) {
 	for handle := range c.volumesByHandle.Keys() {
 		if !slices.ContainsFunc(slices.Collect(c.volumesByHandle.Values(handle)), match) {
 			continue
 		}
-		placements = append(placements, mooring.Placement{Handle: handle})
-		for node := range c.nodesByHandle.Values(handle) {
-			placements = append(placements, mooring.Placement{Handle: handle, Node: node})
+		changed = append(changed, mooring.Placement{Handle: handle})
+		for p := range c.usesByPlacement.Of(handle) {
+			changed = append(changed, p)
 		}
 	}
-	return placements
+	return changed
 }
 
 // AttachRequired is the CSIDriver's field of that name.
@@ -148,7 +147,7 @@ func (c *Cache) Wants(p mooring.Placement) iter.Seq2[*Pod, *Volume] {
 		if _, managed := c.managed[p.Node]; !managed || c.noAttach {
 			return
 		}
-		for u := range c.usesByPlacement.Values(p) {
+		for _, u := range c.usesByPlacement.Get(p) {
 			if !yield(&u.pod.Pod, u.volume) {
 				return
 			}
@@ -157,7 +156,7 @@ func (c *Cache) Wants(p mooring.Placement) iter.Seq2[*Pod, *Volume] {
 }
 
 // Used reports whether a pod bound to the node uses the volume, even if the Node is gone.
-func (c *Cache) Used(p mooring.Placement) bool { return c.usesByPlacement.Len(p) > 0 }
+func (c *Cache) Used(p mooring.Placement) bool { return len(c.usesByPlacement.Get(p)) > 0 }
 
 // Unresolved yields the pods on the node that name a claim that leads to no PV.
 // What such a pod wants is unknown, which is not the same as nothing.
@@ -196,18 +195,10 @@ func (c *Cache) Sweep(before time.Time) {
 }
 
 // Nodes yields the nodes on which a pod uses the volume.
-func (c *Cache) Nodes(handle string) iter.Seq[string] { return c.nodesByHandle.Values(handle) }
+func (c *Cache) Nodes(handle string) iter.Seq[string] { return c.usesByPlacement.NodesOf(handle) }
 
 // On yields the placements that pods use on a node.
-func (c *Cache) On(node string) iter.Seq[mooring.Placement] {
-	return func(yield func(mooring.Placement) bool) {
-		for handle := range c.handlesByNode.Values(node) {
-			if !yield(mooring.Placement{Handle: handle, Node: node}) {
-				return
-			}
-		}
-	}
-}
+func (c *Cache) On(node string) iter.Seq[mooring.Placement] { return c.usesByPlacement.On(node) }
 
 // Placements yields every placement that a pod uses.
-func (c *Cache) Placements() iter.Seq[mooring.Placement] { return c.usesByPlacement.Keys() }
+func (c *Cache) Placements() iter.Seq[mooring.Placement] { return c.usesByPlacement.All() }

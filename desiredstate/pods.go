@@ -140,9 +140,7 @@ func (c *Cache) link(u *use) {
 	p := u.placement()
 	u.volume.uses++
 	u.last = u.volume
-	c.usesByPlacement.Add(p, u)
-	c.nodesByHandle.Add(p.Handle, p.Node)
-	c.handlesByNode.Add(p.Node, p.Handle)
+	c.usesByPlacement.Set(p, append(c.usesByPlacement.Get(p), u))
 }
 
 func (c *Cache) unlink(u *use) {
@@ -151,9 +149,9 @@ func (c *Cache) unlink(u *use) {
 	}
 	p := u.placement()
 	u.volume.uses--
-	c.usesByPlacement.Remove(p, u)
-	if !c.Used(p) {
-		c.nodesByHandle.Remove(p.Handle, p.Node)
-		c.handlesByNode.Remove(p.Node, p.Handle)
+	if left := slices.DeleteFunc(c.usesByPlacement.Get(p), func(other *use) bool { return other == u }); len(left) > 0 {
+		c.usesByPlacement.Set(p, left)
+	} else {
+		c.usesByPlacement.Delete(p)
 	}
 }

@@ -1,8 +1,6 @@
 package desiredstate
 
 import (
-	"slices"
-
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -21,9 +19,15 @@ type resolver struct {
 // Concerns reports whether a pod could want one of the driver's volumes. It reads no
 // state, and may be called at any time.
 func (r *resolver) Concerns(object *v1.Pod) bool {
-	return object.Spec.NodeName != "" && (!pods.Finished(object) || object.DeletionTimestamp != nil) && slices.ContainsFunc(object.Spec.Volumes, func(source v1.Volume) bool {
-		return source.PersistentVolumeClaim != nil || source.Ephemeral != nil || r.inline(&source, object.Namespace) != nil
-	})
+	if object.Spec.NodeName == "" || pods.Finished(object) && object.DeletionTimestamp == nil {
+		return false
+	}
+	for i := range object.Spec.Volumes {
+		if source := &object.Spec.Volumes[i]; source.PersistentVolumeClaim != nil || source.Ephemeral != nil || r.inline(source, object.Namespace) != nil {
+			return true
+		}
+	}
+	return false
 }
 
 func (r *resolver) digest(object *v1.Pod) *pod {
