@@ -51,8 +51,6 @@ type Whereabouts struct {
 	Verdict machine.Verdict
 	// Relation is that of the machine which has the node's name now.
 	Relation machine.Relation
-	// ByBoot is true if the boot ID alone shows that to be the same machine, whatever its CSINode says.
-	ByBoot bool
 	// SameNode is true if the record was made under the present Node object.
 	SameNode bool
 	// MayBeMounted is false only if no kubelet was ever told of the volume, or its kubelet has reported it unmounted.
@@ -69,11 +67,9 @@ type Whereabouts struct {
 func (t *nodeTable) Whereabouts(holder *Record, now time.Time) Whereabouts {
 	n, present := t.Node(holder.Node), t.machines.Present(holder.Node)
 	w := Whereabouts{Saved: complete(holder, present, n.Created), Relation: machine.Gone}
-	// An attach that never worked, or that followed a reboot, may have been aimed at a predecessor's stale ID.
-	bootVouches := holder.Mountable() && !w.Saved.Rebooted
+	bootVouches := vouches(holder)
 	if w.latest = identityOf(w.Saved, holder, n.Created); n.Exists {
 		w.Relation = machine.Relate(w.latest, present, bootVouches)
-		w.ByBoot = bootVouches && machine.SameBoot(w.latest, present)
 		w.SameNode = w.latest.NodeUID == "" || w.latest.NodeUID == present.NodeUID
 	}
 	former := t.machines.Former(holder.Node)
@@ -105,6 +101,15 @@ func (t *nodeTable) Whereabouts(holder *Record, now time.Time) Whereabouts {
 		}
 	}
 	return w
+}
+
+// vouches is false after an attach that never worked, or that followed a reboot, which may have been aimed at a predecessor's stale ID.
+func vouches(holder *Record) bool { return holder.Mountable() && !holder.Saved.Rebooted }
+
+// KnownByBoot reports whether the boot ID alone shows that a claimed record's machine still has its node's name, whatever the CSINode says.
+func (t *nodeTable) KnownByBoot(holder *Record) bool {
+	n, present := t.Node(holder.Node), t.machines.Present(holder.Node)
+	return vouches(holder) && machine.SameBoot(identityOf(complete(holder, present, n.Created), holder, n.Created), present)
 }
 
 // complete fills in a record that external-attacher made, or has since rewritten.

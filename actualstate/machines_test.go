@@ -220,8 +220,8 @@ func TestOnlyAnUnchangedBootUUIDIdentifiesAMachineWithoutItsNodeID(t *testing.T)
 		"saved after a reboot":   {history: newHistory().saves(func(s *actualstate.Saved) { s.Rebooted = true })},
 		"a Node that is deleted": {history: newHistory().deleted()},
 	} {
-		if got := c.Whereabouts(c.Record(c.record.Name), c.now).ByBoot; got != c.byBoot {
-			t.Errorf("%s: ByBoot is %t", name, got)
+		if got := c.KnownByBoot(c.Record(c.record.Name)); got != c.byBoot {
+			t.Errorf("%s: KnownByBoot is %t", name, got)
 		}
 	}
 }

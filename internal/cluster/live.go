@@ -49,7 +49,7 @@ func (m *Model) confirmNodeID(ctx context.Context, node string) error {
 	return m.Get(func(s *State) error {
 		for i := range list.Items {
 			id, owner := nodes.ID(&list.Items[i], m.Policy.Driver)
-			if present := s.Actual.Machines().Present(node); id != present.NodeID && (owner == "" || owner == present.NodeUID) {
+			if present := s.Actual.Machines().Present(node); nodes.IDOf(present.NodeUID, id, owner) != present.NodeID {
 				return apierr.ErrStale
 			}
 		}
@@ -60,10 +60,9 @@ func (m *Model) confirmNodeID(ctx context.Context, node string) error {
 // restsOnNodeID reports whether the Node speaks for a volume that may be mounted, and a new node ID would change that.
 func (s *State) restsOnNodeID(node string) bool {
 	for p := range s.Actual.On(node) {
-		if holder := s.Actual.Attachment(p).Holder(); holder.Mountable() {
-			if where := s.Actual.Whereabouts(holder, s.Now); where.Relation.Continues() && !where.ByBoot {
-				return true
-			}
+		holder := s.Actual.Attachment(p).Holder()
+		if holder.Mountable() && !s.Actual.KnownByBoot(holder) && s.Actual.Whereabouts(holder, s.Now).Relation.Continues() {
+			return true
 		}
 	}
 	return false

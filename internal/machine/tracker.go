@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/k8s-mooring/mooring/internal/alarm"
+	"github.com/k8s-mooring/mooring/internal/nodes"
 )
 
 // Tracker holds the history of every node. It is not safe for concurrent use.
@@ -170,9 +171,7 @@ func (n *node) identity() Identity {
 		return Identity{}
 	}
 	identity := n.signs.Identity
-	if identity.NodeID = n.nodeID; n.nodeIDOwner != "" && n.nodeIDOwner != identity.NodeUID {
-		identity.NodeID = ""
-	}
+	identity.NodeID = nodes.IDOf(identity.NodeUID, n.nodeID, n.nodeIDOwner)
 	return identity
 }
 

@@ -22,6 +22,14 @@ func ID(csiNode *storagev1.CSINode, driver string) (id string, owner types.UID) 
 	return id, owner
 }
 
+// IDOf returns the node ID that a CSINode gives a Node: none, if it is still an earlier Node's.
+func IDOf(node types.UID, id string, owner types.UID) string {
+	if owner != "" && owner != node {
+		return ""
+	}
+	return id
+}
+
 // Ready returns a Node's Ready condition, which is zero if it has none.
 func Ready(node *v1.Node) v1.NodeCondition {
 	for _, condition := range node.Status.Conditions {
