@@ -143,6 +143,36 @@ func TestABurstSharesWritesToTheNode(t *testing.T) {
 	})
 }
 
+func TestABurstOfDetachesWritesEachNodeOnce(t *testing.T) {
+	bubble(t, func(h *H) {
+		nodes := []string{"n0", "n1", "n2", "n3", "n4"}
+		var names []string
+		for _, node := range nodes {
+			names = append(names, addPods(h, node+"-v", node, 20)...)
+		}
+		stop := h.Start(reconciler.Config{Mode: reconciler.Sidecar})
+		time.Sleep(time.Minute)
+		stop()
+		for _, name := range names {
+			h.DeletePod(name)
+		}
+		time.Sleep(time.Minute)
+		// A server that takes one request at a time, so that a node's detaches start one by one.
+		turn := make(chan struct{}, 1)
+		h.Link.Intercept = func(_ fake.Request, serve func() error) error {
+			turn <- struct{}{}
+			defer func() { <-turn }()
+			time.Sleep(time.Millisecond)
+			return serve()
+		}
+		before := len(h.Writes())
+		h.Start(reconciler.Config{Mode: reconciler.Sidecar})
+		time.Sleep(time.Minute)
+		writes := len(h.Writes()) - before
+		h.Expect(writes == 2*len(names)+len(nodes), "two writes a volume and one a node, got %d", writes)
+	})
+}
+
 func TestSomethingThatUndoesOurWritesCausesNoHotLoop(t *testing.T) {
 	bubble(t, func(h *H) {
 		h.Inherit("data", "n0")

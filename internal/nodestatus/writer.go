@@ -46,8 +46,9 @@ type Writer struct {
 	sweptAt time.Time
 }
 
-// Load returns how many of a node's actions are running and queued, and whether many actions wait for the API server.
-type Load func(node string) (running, queued int, crowded bool)
+// Load returns how many of a node's actions are running, whether more are queued,
+// whether those are next in line, and whether many actions wait for the API server.
+type Load func(node string) (running int, queued, next, crowded bool)
 
 // pending is the work on one Node.
 type pending struct {
@@ -146,12 +147,12 @@ func (w *Writer) run(name string, p *pending) {
 func (w *Writer) gather(name string, p *pending) error {
 	clk := w.model.Clock
 	for began := clk.Now(); ; {
-		running, queued, crowded := w.load(name)
+		running, queued, next, crowded := w.load(name)
 		w.mu.Lock()
 		p.backingOff = false
 		var left time.Duration
-		// Detaches that wait here keep others queued, so those may be waiting for them.
-		if running > len(p.flushes) || queued > 0 && len(p.flushes) == 0 {
+		// Detaches that wait here keep others queued, so those may be waiting for them, unless it is for the API server.
+		if running > len(p.flushes) || queued && len(p.flushes) == 0 || next && crowded && !p.rescue {
 			if left = linger - clk.Since(began); crowded && !p.rescue {
 				left = crowdedLinger - clk.Since(began)
 			}

@@ -233,15 +233,17 @@ func (s *Scheduler) Next() time.Time {
 	return s.alarms.Next()
 }
 
-// Load returns how many of a node's jobs are at work, about how many are queued for a first try, and whether the API server is crowded.
-func (s *Scheduler) Load(node string) (running, queued int, crowded bool) {
+// Load returns how many of a node's jobs are at work, whether more are queued for a first
+// try, whether those are next in line, and whether the API server is crowded.
+func (s *Scheduler) Load(node string) (running int, queued, next, crowded bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	m := s.machines[node]
 	if m == nil {
-		return 0, 0, false
+		return 0, false, false, false
 	}
-	return m.running - len(m.waiting), m.queues[firstLane].size() + m.queues[rescueLane].size(), s.crowded()
+	first, turns := m.queues[firstLane].size(), s.lanes[firstLane].turns
+	return m.running - len(m.waiting), first+m.queues[rescueLane].size() > 0, first > 0 && len(turns) > 0 && turns[0] == m, s.crowded()
 }
 
 // Backlogged reports whether actions are waiting for the API server.
