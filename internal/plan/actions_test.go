@@ -52,6 +52,10 @@ func podGone(s *scene) {
 	s.desired.DeletePod(types.NamespacedName{Namespace: objects.Namespace, Name: "old"}, s.now)
 }
 
+func remounted(s *scene) {
+	s.editNode(func(n *v1.Node) { n.Status.VolumesInUse = []v1.UniqueVolumeName{mooring.UniqueName(driver, "data")} })
+}
+
 func unmounted(s *scene)  { s.editNode(func(n *v1.Node) { n.Status.VolumesInUse = nil }) }
 func rebooted(s *scene)   { s.editNode(func(n *v1.Node) { n.Status.NodeInfo.BootID = "next" }) }
 func standalone(s *scene) { s.policy.Mode = Standalone }
@@ -297,6 +301,7 @@ func TestTheStepForOnePlacement(t *testing.T) {
 		"a dead mount":                  {[]edit{wanted, forced}, "DeadMount"},
 		"one that may go unreported":    {[]edit{wanted, forced, namesake("i-n0", bootID)}, "DeadMount recheck:1m0s"},
 		"a mount that may go so":        {[]edit{namesake("i-n0", bootID)}, "Mounted recheck:1m0s"},
+		"one that has been reported":    {[]edit{namesake("i-n0", bootID), remounted}, "Mounted"},
 	} {
 		s := sceneAfter(c.edits...)
 		if got := s.words(s.planner().Placement(here)); got != c.want {

@@ -78,7 +78,8 @@ func (s *subject) locate(w *Planner, p mooring.Placement) *subject {
 		}
 	}
 	s.DeadMount = w.Actual.DeadMount(p, w.Now)
-	if (s.DeadMount || s.where.MayBeMounted) && w.Now.Before(s.node.Settled) {
+	// What the Node itself reports in use does not change when it settles.
+	if (s.DeadMount || s.where.MayBeMounted && !s.InUse) && w.Now.Before(s.node.Settled) {
 		s.recheck = s.node.Settled
 	}
 	s.findWishes()
