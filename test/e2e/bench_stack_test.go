@@ -96,7 +96,7 @@ func newStackOn(b *testing.B, system string, nodes, disks int, cloud fake.CloudC
 	if system != standalone {
 		s.processes = append(s.processes, s.Manager([]string{lab.AttachDetach}, managerFlags...))
 	}
-	s.flags = slices.Concat(flags, []string{s.Admin("attacher"), s.ServeCSI(s.cloud)})
+	s.flags = slices.Concat(flags, []string{s.ByToken("attacher"), s.ServeCSI(s.cloud)})
 	s.processes = append(s.processes, s.Spawn(binary, s.flags...))
 	s.Must(s.addPod(disks, true))
 	s.awaitMountable(1)

@@ -4,6 +4,7 @@ package lab
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"net"
@@ -19,6 +20,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 
 	"github.com/k8s-mooring/mooring/fake"
@@ -48,6 +51,7 @@ type Lab struct {
 	Config *rest.Config
 	Client kubernetes.Interface
 	env    *envtest.Environment
+	secret string
 }
 
 // Binary is the path of a Kubernetes program. A missing one fails the test.
@@ -76,7 +80,7 @@ func Start(t testing.TB, adjust ...func(*envtest.APIServer)) *Lab {
 	t.Helper()
 	// Not t.TempDir: a socket's path must be short.
 	dir, err := os.MkdirTemp("", "mooring")
-	l := &Lab{T: t, Dir: dir}
+	l := &Lab{T: t, Dir: dir, secret: rand.Text()}
 	l.Must(err)
 	t.Cleanup(func() { l.Must(os.RemoveAll(dir)) })
 	server := &envtest.APIServer{Path: Binary(t, "kube-apiserver")}
@@ -85,6 +89,7 @@ func Start(t testing.TB, adjust ...func(*envtest.APIServer)) *Lab {
 		Set("disable-admission-plugins", "ServiceAccount,StorageObjectInUseProtection,TaintNodesByCondition").
 		Set("audit-policy-file", l.Write("audit.yaml", auditPolicy)).Set("audit-log-path", filepath.Join(dir, "audit.log")).Set("audit-log-maxsize", "2000").
 		Set("feature-gates", "MutableCSINodeAllocatableCount=true"). // keeps attachError.errorCode
+		Set("token-auth-file", l.Write("tokens", fmt.Sprintf("%[1]sattacher,attacher,1,system:masters\n%[1]smanager,manager,2,system:masters\n", l.secret))).
 		Set("shutdown-watch-termination-grace-period", "1s")
 	for _, change := range adjust {
 		change(server)
@@ -133,6 +138,18 @@ func (l *Lab) Kubeconfig(user string, groups ...string) string {
 
 // Admin is Kubeconfig for a user who may do anything.
 func (l *Lab) Admin(user string) string { return l.Kubeconfig(user, "system:masters") }
+
+// ByToken is Admin for the user "attacher" or "manager", with a token as a controller has. Checking a certificate would be a tenth of each request's cost.
+func (l *Lab) ByToken(user string) string {
+	path := filepath.Join(l.Dir, user+".kubeconfig")
+	l.Must(clientcmd.WriteToFile(clientcmdapi.Config{
+		Clusters:       map[string]*clientcmdapi.Cluster{"lab": {Server: l.Config.Host, CertificateAuthorityData: l.Config.CAData}},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{user: {Token: l.secret + user}},
+		Contexts:       map[string]*clientcmdapi.Context{"lab": {Cluster: "lab", AuthInfo: user}},
+		CurrentContext: "lab",
+	}, path))
+	return "--kubeconfig=" + path
+}
 
 // Kubectl runs kubectl as an administrator, and returns what it printed.
 func (l *Lab) Kubectl(args ...string) string {

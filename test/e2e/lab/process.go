@@ -64,7 +64,7 @@ func (l *Lab) Run(path string, args ...string) string {
 func (l *Lab) Manager(controllers []string, flags ...string) *Process {
 	l.T.Helper()
 	p := l.Spawn(Binary(l.T, "kube-controller-manager"), slices.Concat(
-		[]string{l.Admin("manager"), "--leader-elect=false", "--secure-port=0", "--controllers=" + strings.Join(controllers, ",")}, flags)...)
+		[]string{l.ByToken("manager"), "--leader-elect=false", "--secure-port=0", "--controllers=" + strings.Join(controllers, ",")}, flags)...)
 	p.AwaitLog(`"Caches are synced" controller="` + syncNames[controllers[0]] + `"`)
 	return p
 }
