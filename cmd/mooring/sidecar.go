@@ -55,6 +55,7 @@ func serve(ctx context.Context, o *options) error {
 	}
 	lease := &tenure{unlimited: !o.election.enabled}
 	config.Wrap(lease.guardWrites)
+	config.Wrap(queueWrites) // outside the guard, which must come after the wait
 	client, err := newClient(config, o.qps, o.burst)
 	if err != nil {
 		return err
