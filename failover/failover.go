@@ -104,7 +104,7 @@ func New(client kubernetes.Interface, backend mooring.Backend, config Config) (*
 func on(model *cluster.Model, config Config) *Controller {
 	return &Controller{
 		model: model, config: config, taints: taint.NewKeeper(model, taint.Failover), cases: map[string]*nodeCase{},
-		events: eventsink.NewOutbox(eventsink.Sink{Client: model.Client, Recorder: config.Recorder}, model.Clock, func() bool { return false }),
+		events: eventsink.NewOutbox(eventsink.Sink{Client: model.Client, Recorder: config.Recorder}, model.Clock, func() bool { return model.Rescues.Load() > 0 }),
 	}
 }
 

@@ -26,6 +26,8 @@ const shortGrace = 1
 
 // pass looks at one node, and does what that calls for. It returns how soon to look again, or zero.
 func (c *Controller) pass(ctx context.Context, name string) (again time.Duration, _ error) {
+	c.model.Rescues.Add(1)
+	defer c.model.Rescues.Add(-1)
 	next, err := c.look(ctx, name)
 	// The Node may still read Ready, and then only this keeps the scheduler from sending the replacements back.
 	if err == nil && next.lost {

@@ -149,6 +149,10 @@ func (l *loop) start(ctx context.Context, s *cluster.State, job *schedule.Job) {
 		l.board.Annotating(job.Placement, s.Now)
 	}
 	l.running.Go(func() {
+		if job.IsRescue() {
+			l.model.Rescues.Add(1)
+			defer l.model.Rescues.Add(-1)
+		}
 		job.Finish(l.actor.Do(ctx, job))
 		l.nodes.ActionEnded(job.Node, job.Action == Attach || job.Action == Detach, job.IsRescue())
 	})
@@ -161,7 +165,9 @@ func (c *Controller) lead(ctx context.Context) {
 	l.scheduler = schedule.New(schedule.Limits{
 		MaxCalls: config.MaxCalls, MaxCallsPerNode: config.MaxCallsPerNode, RetryInitial: config.RetryInitial, RetryMax: config.RetryMax,
 	}, config.Clock, l.changes.Wake)
-	events := eventsink.NewOutbox(eventsink.Sink{Client: c.model.Client, Recorder: config.Recorder}, config.Clock, l.scheduler.Backlogged)
+	events := eventsink.NewOutbox(eventsink.Sink{Client: c.model.Client, Recorder: config.Recorder}, config.Clock, func() bool {
+		return l.scheduler.Backlogged() || c.model.Rescues.Load() > 0
+	})
 	l.nodes = nodestatus.New(ctx, c.model, l.scheduler.Load)
 	l.drift = drift.New(c.model, c.meter, events, config.DriftInterval)
 	l.board = waits.NewBoard(config.Mode, events, logger)

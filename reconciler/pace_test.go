@@ -168,6 +168,37 @@ func TestALostNodesVolumeGoesAheadOfABurst(t *testing.T) {
 	})
 }
 
+func TestABurstLeavesTheAPIServerToARescue(t *testing.T) {
+	bubble(t, func(h *H) {
+		const latency = 50 * time.Millisecond
+		var proving atomic.Bool
+		var writes atomic.Int64
+		h.Link.Intercept = func(r fake.Request, serve func() error) error {
+			switch {
+			case r.Verb == "list" && r.Resource == "pods" && proving.Load():
+				time.Sleep(5 * latency) // by when the jobs that had begun have ended
+				before := writes.Load()
+				time.Sleep(10 * latency)
+				during := writes.Load() - before
+				h.Expect(during > 0 && during <= 22, "two other writers while the pods are read, got %d writes", during)
+				proving.Store(false)
+			case r.IsWrite() && r.Resource == "volumeattachments":
+				writes.Add(1)
+				time.Sleep(latency)
+			}
+			return serve()
+		}
+		h.Start(defaults)
+		h.Running()
+		h.Lose("n0")
+		addPods(h, "a", "n2", 100)
+		proving.Store(true)
+		h.Replace()
+		h.AwaitRuns("new", "n1")
+		h.Expect(!proving.Load(), "the pods to be read")
+	})
+}
+
 func TestAnOverloadedAPIServerIsGivenRestAndBlamesNoVolume(t *testing.T) {
 	const retryAfter = 5
 	bubble(t, func(h *H) {

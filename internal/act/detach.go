@@ -75,11 +75,11 @@ func (w *worker) prepareDetach() (due bool, _ error) {
 
 // prove reads from the API server all that it takes to overrule a node.
 func (w *worker) prove() error {
-	w.provedAt = w.now()
 	proof, err := w.Model.Prove(w.ctx, w.job.Node)
 	if err != nil {
 		return err
 	}
+	w.provedAt = proof.At
 	return w.Model.Get(func(s *cluster.State) error {
 		if slices.ContainsFunc(proof.Pods, func(pod v1.Pod) bool { return s.Desired.Overlooks(&pod, w.job.Handle, w.step.Saved.Claim()) }) {
 			return apierr.ErrStale

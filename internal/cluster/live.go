@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"fmt"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -19,13 +20,22 @@ import (
 // A watch can lag by any amount. So before anything is taken by force, what that rests on is
 // read from the API server. Each function here returns once the caches know as much as its read.
 
+// maxPodLists are read at once. With an old etcd, the API server scans all the cluster's pods for each.
+const maxPodLists = 4
+
 // Proof is what [Model.Prove] read and the caches do not keep. It is shared: read it only.
-type Proof struct{ Pods []v1.Pod }
+type Proof struct {
+	Pods []v1.Pod
+	// At is when the reads began.
+	At time.Time
+}
 
 // Prove reads a node's pods, then the Node, its Lease and if need be its CSINode. Concurrent callers share the reads.
 func (m *Model) Prove(ctx context.Context, node string) (Proof, error) {
-	return m.proofs.Do(ctx, node, func() (proof Proof, err error) {
-		if proof.Pods, err = pods.On(ctx, m.Client, node); err != nil {
+	return m.proofs.After(ctx, node, func() { m.podLists <- struct{}{} }, func() (proof Proof, err error) {
+		proof.At = m.Clock.Now()
+		proof.Pods, err = pods.On(ctx, m.Client, node)
+		if <-m.podLists; err != nil {
 			return proof, err
 		}
 		if err := m.RefreshMachine(ctx, node); err != nil {

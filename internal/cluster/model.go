@@ -10,6 +10,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/client-go/kubernetes"
@@ -36,10 +37,13 @@ type Model struct {
 	Backend mooring.Backend
 	Policy  plan.Policy
 	Clock   clock.WithTicker
+	// Rescues counts the work under way for lost nodes, which Events make way for.
+	Rescues atomic.Int32
 
 	informers Informers
 	life      life
 	proofs    flight.Group[string, Proof]
+	podLists  chan struct{}
 	// rearm wakes the clock's goroutine.
 	rearm chan struct{}
 
@@ -76,7 +80,7 @@ func New(client kubernetes.Interface, backend mooring.Backend, policy plan.Polic
 	return &Model{
 		Client: client, Backend: backend, Policy: policy, Clock: clk, informers: informers,
 		life:  life{synced: make(chan struct{}), stopped: make(chan struct{})},
-		rearm: make(chan struct{}, 1),
+		rearm: make(chan struct{}, 1), podLists: make(chan struct{}, maxPodLists),
 		state: State{
 			Desired: desiredstate.New(policy.Driver, translator), Actual: actualstate.New(policy.Driver, translator),
 			Releasable: map[string]struct{}{}, policy: policy, moved: map[mooring.Placement]time.Time{},

@@ -23,6 +23,11 @@ type run[V any] struct {
 
 // Do returns the result of a run of f, the caller's or another's, that began after Do was called.
 func (g *Group[K, V]) Do(ctx context.Context, key K, f func() (V, error)) (V, error) {
+	return g.After(ctx, key, func() {}, f)
+}
+
+// After is Do for a run that must first wait for something. Those who call meanwhile share it.
+func (g *Group[K, V]) After(ctx context.Context, key K, wait func(), f func() (V, error)) (V, error) {
 	g.mu.Lock()
 	if g.lanes == nil {
 		g.lanes = map[K]*lane[V]{}
@@ -42,13 +47,14 @@ func (g *Group[K, V]) Do(ctx context.Context, key K, f func() (V, error)) (V, er
 			return zero, ctx.Err()
 		}
 	}
-	own := &run[V]{done: make(chan struct{})}
-	if earlier := l.running; earlier != nil {
-		l.next = own
-		g.mu.Unlock()
+	own, earlier := &run[V]{done: make(chan struct{})}, l.running
+	l.next = own
+	g.mu.Unlock()
+	if earlier != nil {
 		<-earlier.done
-		g.mu.Lock()
 	}
+	wait()
+	g.mu.Lock()
 	l.running, l.next = own, nil
 	g.mu.Unlock()
 

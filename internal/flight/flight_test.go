@@ -39,3 +39,21 @@ func TestCallersShareOnlyARunThatStartsAfterThem(t *testing.T) {
 		}
 	})
 }
+
+func TestCallersShareARunThatIsStillWaiting(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var g Group[string, int32]
+		var runs atomic.Int32
+		var callers sync.WaitGroup
+		for range 5 {
+			callers.Go(func() {
+				run, err := g.After(t.Context(), "key", func() { time.Sleep(time.Second) }, func() (int32, error) { return runs.Add(1), nil })
+				if run != 1 || err != nil {
+					t.Errorf("got run %d: %v", run, err)
+				}
+			})
+			time.Sleep(100 * time.Millisecond)
+		}
+		callers.Wait()
+	})
+}

@@ -111,9 +111,9 @@ func (s *Scheduler) hasRoom(id laneID) bool {
 	case id == retryLane && s.lanes[id].running >= max(1, most/2):
 		return false
 	case slots.rescuing > 0: // the API server is what a rescue waits for, so the rest make way
-		return slots.writing-slots.rescuing < max(1, slots.allowed/10) && slots.ahead < 2*most
+		return slots.writing-slots.rescuing < max(1, slots.allowed/10) && slots.ahead < 2*most && s.serverHasRoom(besideRescue)
 	default:
-		return slots.writing < slots.allowed && slots.ahead < 2*most && s.serverHasRoom()
+		return slots.writing < slots.allowed && slots.ahead < 2*most && s.serverHasRoom(enoughWriters)
 	}
 }
 

@@ -250,7 +250,7 @@ func (s *Scheduler) Load(node string) (running int, queued, next, crowded bool) 
 func (s *Scheduler) Backlogged() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.crowded() || s.slots.rescuing > 0
+	return s.crowded()
 }
 
 // Stats returns the number of calls that are due and not yet made, and of machines that get fewer at once than the limit.

@@ -10,24 +10,26 @@ import (
 const (
 	// enoughWriters keep an API server busy. More would only queue there, ahead of a rescue and of everyone else.
 	enoughWriters = 32
+	// besideRescue leave it time for the reads and writes of one.
+	besideRescue = 2
 	// A job that has been writing for this long waits for something else, such as a webhook, and makes way.
 	slowWrite = 250 * time.Millisecond
 )
 
-// serverHasRoom reports whether another job may begin to write. If not, it sets the alarm for when one may.
-func (s *Scheduler) serverHasRoom() bool {
+// serverHasRoom reports whether another job that is no rescue may begin to write. If not, it sets the alarm for when one may.
+func (s *Scheduler) serverHasRoom(enough int) bool {
 	var writers int
 	var roomAt time.Time
 	now := s.clock.Now()
-	for _, since := range s.slots.writingSince {
-		if slowAt := since.Add(slowWrite); slowAt.After(now) {
+	for j, since := range s.slots.writingSince {
+		if slowAt := since.Add(slowWrite); slowAt.After(now) && !j.IsRescue() {
 			writers, roomAt = writers+1, alarm.Sooner(roomAt, slowAt)
 		}
 	}
-	if writers >= enoughWriters {
+	if writers >= enough {
 		s.alarms.Put(mooring.Placement{}, roomAt)
 	}
-	return writers < enoughWriters
+	return writers < enough
 }
 
 // crowded reports whether most of the room for writing is taken.
