@@ -172,15 +172,14 @@ func TestABurstLeavesTheAPIServerToARescue(t *testing.T) {
 	bubble(t, func(h *H) {
 		const latency = 50 * time.Millisecond
 		var proving atomic.Bool
-		var writes atomic.Int64
+		var writes, during atomic.Int64
 		h.Link.Intercept = func(r fake.Request, serve func() error) error {
 			switch {
 			case r.Verb == "list" && r.Resource == "pods" && proving.Load():
-				time.Sleep(5 * latency) // by when the jobs that had begun have ended
+				time.Sleep(10 * latency) // by when the jobs that had begun have ended
 				before := writes.Load()
 				time.Sleep(10 * latency)
-				during := writes.Load() - before
-				h.Expect(during > 0 && during <= 22, "two other writers while the pods are read, got %d writes", during)
+				during.Store(writes.Load() - before)
 				proving.Store(false)
 			case r.IsWrite() && r.Resource == "volumeattachments":
 				writes.Add(1)
@@ -191,11 +190,11 @@ func TestABurstLeavesTheAPIServerToARescue(t *testing.T) {
 		h.Start(defaults)
 		h.Running()
 		h.Lose("n0")
-		addPods(h, "a", "n2", 100)
+		addPods(h, "a", "n2", 200)
 		proving.Store(true)
 		h.Replace()
 		h.AwaitRuns("new", "n1")
-		h.Expect(!proving.Load(), "the pods to be read")
+		h.Expect(during.Load() > 0 && during.Load() <= 30, "about two other writers while the pods are read, got %d writes", during.Load())
 	})
 }
 

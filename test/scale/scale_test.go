@@ -40,28 +40,48 @@ func compare(b *testing.B, small int, most float64, measure func(*testing.B, int
 // linear allows ten times the size a little more than ten times the cost.
 const linear = 15
 
+// BenchmarkStartUp takes the two sizes in turn, since a shared machine's speed drifts by more than the target allows.
 func BenchmarkStartUp(b *testing.B) {
-	compare(b, limit/10, 11, func(b *testing.B, disks int) map[string]float64 {
-		empty := heap()
-		c := newCluster(b, disks)
-		// The median leaves out the first start, which also pays for getting memory from the kernel.
-		var controller *reconciler.Controller
-		var seconds [3]float64
-		for i := range seconds {
-			runtime.GC()
-			began := time.Now()
-			var stop func()
-			controller, _, stop = c.start(reconciler.Informers{})
-			seconds[i] = time.Since(began).Seconds()
-			stop()
+	const rounds, most = 7, 11
+	small, large := newCluster(b, limit/10), newCluster(b, limit)
+	large.replay()
+	small.replay()
+	var seconds, heaps [2][]float64
+	for range rounds {
+		for i, c := range []*cluster{small, large} {
+			// The small one is repeated, so that both are timed over about as long.
+			took, grown := c.timeStarts(limit / c.disks)
+			seconds[i], heaps[i] = append(seconds[i], took), append(heaps[i], grown)
 		}
-		slices.Sort(seconds[:])
-		// With the fake gone, what is left on the heap is the Controller's.
-		c.Interface, c.cloud = nil, nil
-		defer runtime.KeepAlive(controller)
-		return map[string]float64{"s": seconds[1], "heap-MiB": heap() - empty}
-	})
+	}
+	b.ReportMetric(0, "ns/op")
+	for unit, figures := range map[string][2][]float64{"s": seconds, "heap-MiB": heaps} {
+		tenth, whole := middle(figures[0]), middle(figures[1])
+		b.ReportMetric(tenth, unit+"/tenth")
+		b.ReportMetric(whole, unit)
+		if whole/tenth > most {
+			b.Errorf("%s grew %.1f times, from %.2f to %.2f; the target is at most %d", unit, whole/tenth, tenth, whole, most)
+		}
+	}
 }
+
+// timeStarts returns the mean time of n starts, and the size of the last Controller.
+func (c *cluster) timeStarts(n int) (seconds, heapMiB float64) {
+	empty := heap()
+	for i := range n {
+		runtime.GC()
+		began := time.Now()
+		controller, _, stop := c.start(reconciler.Informers{})
+		seconds += time.Since(began).Seconds() / float64(n)
+		if stop(); i == n-1 {
+			heapMiB = heap() - empty
+			runtime.KeepAlive(controller)
+		}
+	}
+	return seconds, heapMiB
+}
+
+func middle(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
 
 // tapped lets the benchmark hand the Controller events itself, so that only their handling is timed.
 type tapped struct {
@@ -123,8 +143,7 @@ func median(event func(i int)) float64 {
 		}
 		costs = append(costs, float64(time.Since(began))/events)
 	}
-	slices.Sort(costs)
-	return costs[rounds/2]
+	return middle(costs)
 }
 
 func BenchmarkAFifthOfTheNodesLostAtOnce(b *testing.B) {
