@@ -108,6 +108,10 @@ func (c *Cache) swap(old, next *Record) (changed []mooring.Placement) {
 	if old != nil && (next == nil || next.Placement != old.Placement) {
 		c.dropIfEmpty(old.Placement)
 		changed = append(changed, old.Placement)
+		// A decision passes over those who wait for the volume unless it is about a record, and they may have been waiting for this one.
+		for p := range c.attachments.Of(old.Handle) {
+			return append(changed, p)
+		}
 	}
 	return changed
 }

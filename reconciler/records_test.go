@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/k8s-mooring/mooring"
+	"github.com/k8s-mooring/mooring/actualstate"
 	"github.com/k8s-mooring/mooring/fake"
 	"github.com/k8s-mooring/mooring/internal/record"
 	"github.com/k8s-mooring/mooring/reconciler"
@@ -261,5 +262,27 @@ func TestAVolumeThatExternalAttacherMovedDuringARollbackIsFollowed(t *testing.T)
 		startBare(h, defaults)
 		time.Sleep(10 * time.Minute)
 		h.Expect(len(h.Calls(fake.OpDetach)) == 0 && h.Advertises("data", "n0"), "its node ID to be believed")
+	})
+}
+
+func TestNoWaitGoesOnNamingASecondHolderThatHasLetGo(t *testing.T) {
+	bubble(t, func(h *H) {
+		h.Start(defaults)
+		h.AddPod("owner", "n1", "data")
+		h.AwaitRuns("owner", "n1")
+		heal := h.Cloud().Inject(fake.Fault{Op: fake.OpDetach, Kind: fake.Hang})
+		second := harness.Request("data", "n0")
+		second.Finalizers, second.Annotations = []string{record.Finalizer(fake.Driver)}, actualstate.Saved{Handle: "data", NodeID: "i-n0", Owned: true}.Annotations()
+		h.CreateRecord(second)
+		waiters := []string{"n2", "n3", "n4"}
+		for _, node := range waiters {
+			h.AddPod("on-"+node, node, "data")
+		}
+		time.Sleep(time.Minute)
+		heal()
+		time.Sleep(10 * time.Minute)
+		for _, node := range waiters {
+			h.Expect(h.Wait("data", node).Node == "n1", "%s to wait for n1, got %s", node, h.Wait("data", node))
+		}
 	})
 }
