@@ -49,7 +49,7 @@ type sightings struct {
 	sighted, here bool
 	// repeated is true from a repeated Attach that succeeded to the next listing. blind is true if that missed it.
 	repeated, blind bool
-	// returned is true if the last Attach may have followed a gap. Until shownBy, a sighting may be from before that.
+	// returned is true if the last Attach may have followed a gap, or may yet. Until shownBy, a sighting may be from before that.
 	returned bool
 	// unlisted asks for a repeated Attach. The next may be asked for at retryAt.
 	unlisted bool
@@ -73,7 +73,7 @@ func (s *sightings) attached(repeated, justDetached bool, err error, now time.Ti
 	case err == nil:
 		s.shownBy, s.returned = now.Add(listingLag), repeated || justDetached
 	case errors.Is(err, context.DeadlineExceeded):
-		s.shownBy = now.Add(lateAttach)
+		s.shownBy, s.returned = now.Add(lateAttach), true
 	case !errors.Is(err, mooring.ErrMachineUnknown):
 		s.mayHaveAttached(now)
 	}

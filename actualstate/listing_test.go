@@ -88,11 +88,12 @@ func TestWhenAnAbsenceIsCredible(t *testing.T) {
 	}
 	for want, cases := range map[actualstate.Absence]map[string]*listed{
 		actualstate.Absent: {
-			"missing twice":                     seen().list().list(),
-			"on another node":                   seen().list("i-n1").list("", "i-n1"),
-			"twice after a failed Detach":       seen().detach(errFailed).list().list(),
-			"with that Detach repeated between": seen().detach(errFailed).list().detach(errFailed).list(),
-			"after an Attach that failed":       seen().attach(errFailed).list().list(),
+			"long after a repeated Attach timed out": seen().attach(context.DeadlineExceeded).after(5 * time.Minute).list().list(),
+			"missing twice":                          seen().list().list(),
+			"on another node":                        seen().list("i-n1").list("", "i-n1"),
+			"twice after a failed Detach":            seen().detach(errFailed).list().list(),
+			"with that Detach repeated between":      seen().detach(errFailed).list().detach(errFailed).list(),
+			"after an Attach that failed":            seen().attach(errFailed).list().list(),
 		},
 		actualstate.AbsentIfUnmounted: {
 			"only another volume was seen":          newListed().listOther().after(30 * time.Second).listOther().listOther(),
@@ -115,6 +116,7 @@ func TestWhenAnAbsenceIsCredible(t *testing.T) {
 			"blind to a repeated Attach":            seen().attach(nil).after(time.Hour).list().list().list(),
 			"the listing may be behind":             newListed().attach(errFailed).after(29 * time.Second).listOther().listOther(),
 			"an Attach that timed out may yet land": newListed().attach(context.DeadlineExceeded).attach(errFailed).after(4 * time.Minute).listOther().listOther(),
+			"even where the volume was once seen":   seen().attach(context.DeadlineExceeded).list("i-n0").after(4 * time.Minute).list().list(),
 		},
 	} {
 		for name, l := range cases {
