@@ -46,7 +46,7 @@ func (c *checker) losePower(machine string) {
 	maps.DeleteFunc(c.runs, func(_ string, r run) bool { return r.machine == machine })
 }
 
-// passBegan is the earliest that failover, which reads everything live, can have begun the look that it now acts on.
+// passBegan is the earliest that failover, which reads the node live, can have begun the look that it now acts on.
 func (c *checker) passBegan() time.Time {
 	const mostRequests = 30
 	if slowest := time.Now().Add(-mostRequests * maxLatency); c.slowUntil.After(slowest) {
@@ -59,7 +59,9 @@ func (c *checker) passBegan() time.Time {
 func (c *checker) checkFailoverDeletes(pod *v1.Pod) {
 	r, runs := c.runs[pod.Name]
 	n := c.nodes[pod.Spec.NodeName]
-	if runs && r.machine == machineOf(n.node) && readiness(n.node) == v1.ConditionUnknown && !c.outageSince.IsZero() && c.outageSince.Before(c.passBegan()) {
+	// The brake counts the other nodes, which are watched and not read.
+	braked := !c.outageSince.IsZero() && c.outageSince.Before(c.passBegan()) && c.outageSince.Before(c.horizon(anyone, "nodes", "leases"))
+	if runs && r.machine == machineOf(n.node) && readiness(n.node) == v1.ConditionUnknown && braked {
 		c.breach("the outage brake did not keep failover from deleting pod %s", pod.Name)
 	}
 	c.judge(n)
