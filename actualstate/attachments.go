@@ -22,7 +22,11 @@ func (c *Cache) SetVolumeAttachment(va *storagev1.VolumeAttachment, now time.Tim
 	c.shareStrings(r)
 	c.machines.Mention(r.Node, now)
 	changed := c.swap(earlier, r)
-	if a := c.attachments.Get(r.Placement); r.Deleting && (earlier == nil || !earlier.Deleting) {
+	a := c.attachments.Get(r.Placement)
+	if r.Attached && earlier != nil && !earlier.Attached && r.Saved.StandsFor == "" { // one that stands was confirmed with no call
+		a.listing.confirmed(now)
+	}
+	if r.Deleting && (earlier == nil || !earlier.Deleting) {
 		if !r.Saved.Owned {
 			a.Withdrawn = now
 		}

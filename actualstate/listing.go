@@ -51,6 +51,8 @@ type sightings struct {
 	repeated, blind bool
 	// returned is true if the last Attach may have followed a gap, or may yet. Until shownBy, a sighting may be from before that.
 	returned bool
+	// called is true if our own last Attach succeeded.
+	called bool
 	// unlisted asks for a repeated Attach. The next may be asked for at retryAt.
 	unlisted bool
 	retries  uint8
@@ -68,8 +70,16 @@ func (s *sightings) mayHaveAttached(at time.Time) {
 	s.shownBy = alarm.Later(s.shownBy, at.Add(listingLag))
 }
 
+// confirmed says that the record has turned attached. If that was another leader's call, a gap before it is not known.
+func (s *sightings) confirmed(now time.Time) {
+	if !s.called {
+		s.returned = true
+		s.mayHaveAttached(now)
+	}
+}
+
 func (s *sightings) attached(repeated, justDetached bool, err error, now time.Time) {
-	switch s.repeated = repeated; {
+	switch s.repeated, s.called = repeated, err == nil; {
 	case err == nil:
 		s.shownBy, s.returned = now.Add(listingLag), repeated || justDetached
 	case errors.Is(err, context.DeadlineExceeded):
@@ -122,7 +132,7 @@ func (rs *Reports) EndListing(listed map[string][]string, interval time.Duration
 			s, disagreed := &a.listing, a.listing.misses > 0
 			s.returned = s.returned && rs.began.Before(s.shownBy)
 			if s.sighted = s.sighted || sighted; rs.shows(a.Main, ids) {
-				*s = sightings{since: s.since, settled: s.settled, sighted: s.sighted, here: s.here || a.Main.Mountable(), returned: s.returned, shownBy: s.shownBy}
+				*s = sightings{since: s.since, settled: s.settled, sighted: s.sighted, here: s.here || a.Main.Mountable(), returned: s.returned, called: s.called, shownBy: s.shownBy}
 			} else {
 				rs.miss(a, shown && isClear(ids, nodesByID()), shown, interval)
 			}

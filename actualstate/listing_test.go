@@ -137,6 +137,20 @@ func TestAnEarlierLeadersAttachGetsTimeToBeListed(t *testing.T) {
 	}
 }
 
+func TestAnotherLeadersAttachMayHaveFollowedAGap(t *testing.T) {
+	for _, own := range []bool{false, true} {
+		l, va := newListed(), attached()
+		va.Status.Attached = false
+		if l.SetVolumeAttachment(va, now); own {
+			l.attach(nil)
+		}
+		l.SetVolumeAttachment(attached(), now)
+		// The sighting may be from before a Detach, and the absence from before the Attach.
+		expect(t, (l.list("i-n0").list().list().Reports().Absence(here) == actualstate.Absent) == own, "an absence at once only after our own call")
+		expect(t, l.after(30*time.Second).list().list().Reports().Absence(here) == actualstate.Absent, "one later")
+	}
+}
+
 func TestTheGapsBetweenRepeatedAttachesDouble(t *testing.T) {
 	var minutes []int
 	l := newListed()
