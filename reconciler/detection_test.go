@@ -63,6 +63,21 @@ func TestADeadMachineIsNoticedBeforeKubernetesDoes(t *testing.T) {
 	}
 }
 
+func TestStoppingDoesNotWaitForAProbe(t *testing.T) {
+	for after := 10 * time.Second; after < earlyBound; after += 400 * time.Millisecond {
+		bubble(t, func(h *H) {
+			stop := h.Start(reconciler.Config{EarlyDetection: true})
+			database(h)
+			h.SetZone("a", "n0", "n1", "n2", "n3", "n4")
+			h.IsolateZone("a")
+			time.Sleep(after)
+			began := time.Now()
+			stop()
+			h.Expect(time.Since(began) == 0, "an end at once, got %s", time.Since(began))
+		})
+	}
+}
+
 func TestNoEarlyVerdictIsGivenWhereTheFaultMayBeElsewhere(t *testing.T) {
 	for name, fault := range map[string]func(*H){
 		"the kubelet has stopped":        func(h *H) { h.StopKubelet("n0") },

@@ -59,8 +59,6 @@ func (e *Examiner) probe(ctx context.Context, address string, timeout time.Durat
 
 // corroborate turns unanswered probes into a verdict, if a live read agrees and the fault is not ours.
 func (e *Examiner) corroborate(ctx context.Context, look machine.Look) {
-	ctx, cancel := context.WithTimeout(ctx, liveReadTimeout)
-	defer cancel()
 	var sample []string
 	renewed := e.model.Get(func(s *cluster.State) bool {
 		if s.Actual.Machines().OthersRenewed(look.NodeName) {
@@ -72,6 +70,8 @@ func (e *Examiner) corroborate(ctx context.Context, look machine.Look) {
 	if !renewed && !e.mostAnswer(ctx, sample) {
 		return
 	}
+	ctx, cancel := context.WithTimeout(ctx, liveReadTimeout)
+	defer cancel()
 	began := e.model.Clock.Now()
 	if err := e.model.RefreshMachine(ctx, look.NodeName); err != nil {
 		klog.FromContext(ctx).V(2).Info("Cannot confirm that the node is silent", "node", look.NodeName, "cause", text.Line(err.Error()))
@@ -83,13 +83,14 @@ func (e *Examiner) corroborate(ctx context.Context, look machine.Look) {
 	}
 }
 
-// mostAnswer returns as soon as it knows. All the machines that fall silent together share these probes.
+// mostAnswer returns as soon as it knows. All the machines that fall silent together share these probes,
+// so ctx must be the Examiner's own, and not one that ends with a look.
 func (e *Examiner) mostAnswer(ctx context.Context, addresses []string) bool {
 	findings := make(chan machine.Finding, len(addresses))
 	for _, address := range addresses {
 		e.running.Go(func() {
 			found, _ := e.witnesses.Do(ctx, address, func() (machine.Finding, error) {
-				return e.probe(context.WithoutCancel(ctx), address, e.slack/machine.ProbesPerSlack), nil
+				return e.probe(ctx, address, e.slack/machine.ProbesPerSlack), nil
 			})
 			findings <- found
 		})
