@@ -51,7 +51,8 @@ func (c *checker) attachBegins(who string, a mooring.Attachment) func(error) {
 		defer c.mu.Unlock()
 		c.log("%s attached %s to %s: %v", who, r.handle, r.machine, err)
 		e.calling--
-		e.cameToNothing = err != nil && !slices.Contains(c.cloud.Disks(r.machine), r.handle)
+		e.attachFailed, e.cameToNothing = err != nil, false
+		c.noteNoEffect(r, e)
 		e.confirmed = e.confirmed || err == nil && e.lastDetach < call
 	}
 }
@@ -118,11 +119,17 @@ func (c *checker) detachBegins(who string, a mooring.Attachment) func(error) {
 		c.log("%s detached %s from %s: %v", who, r.handle, r.machine, err)
 		if c.detachEnded[r] = time.Now(); e != nil && err != nil {
 			e.detachFailed = true
+			c.noteNoEffect(r, e)
 		}
 		if e != nil && err == nil && e.lastAttach < call && c.exposed[r] == e {
 			delete(c.exposed, r)
 		}
 	}
+}
+
+// noteNoEffect follows a call. If the volume is off the machine now, only an Attach that outlasts that call can put it there.
+func (c *checker) noteNoEffect(r route, e *exposure) {
+	e.cameToNothing = e.cameToNothing || e.attachFailed && !slices.Contains(c.cloud.Disks(r.machine), r.handle)
 }
 
 func (c *checker) wasAttached(p placement) bool {

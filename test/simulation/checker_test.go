@@ -42,8 +42,8 @@ type exposure struct {
 	// detachFailed is true once a Detach has, and calling counts the calls in flight.
 	detachFailed bool
 	calling      int
-	// cameToNothing is true if the volume was not on the machine when the last Attach had failed.
-	cameToNothing bool
+	// cameToNothing is true if the last Attach failed, and the volume was off the machine when that or a later call returned.
+	attachFailed, cameToNothing bool
 }
 
 type nodeTruth struct {
