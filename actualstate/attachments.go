@@ -23,15 +23,15 @@ func (c *Cache) SetVolumeAttachment(va *storagev1.VolumeAttachment, now time.Tim
 	c.machines.Mention(r.Node, now)
 	changed := c.swap(earlier, r)
 	a := c.attachments.Get(r.Placement)
-	if r.Attached && earlier != nil && !earlier.Attached && r.Saved.StandsFor == "" { // one that stands was confirmed with no call
-		a.listing.confirmed(now)
+	if r.Attached && earlier != nil && !earlier.Attached && !a.listing.arrived { // perhaps by another leader's call
+		a.listing.doubt(now.Add(listingLag))
 	}
 	if r.Deleting && (earlier == nil || !earlier.Deleting) {
 		if !r.Saved.Owned {
 			a.Withdrawn = now
 		}
 		if !r.Attached { // until now, another leader could begin an Attach
-			a.listing.mayHaveAttached(now)
+			a.listing.doubt(now.Add(listingLag))
 		}
 	}
 	return changed

@@ -18,10 +18,13 @@ import (
 // Absence is how far the backend's listings can be believed that a volume has left a machine.
 type Absence string
 
-// The degrees of absence. Neither of the last two holds for a multi-node volume.
+// The degrees of absence. Only the first holds for a multi-node volume.
 const (
 	// NotAbsent means that no listing credibly speaks against the record.
 	NotAbsent Absence = "NotAbsent"
+	// AbsentUnlessJustAttached would be Absent, but for an Attach of unknown effect that the listing may be too old to show.
+	// That is enough to hold new mounts back, and not to let the volume go.
+	AbsentUnlessJustAttached Absence = "AbsentUnlessJustAttached"
 	// AbsentIfUnmounted rests on a listing that has shown other volumes. That is enough only where this one cannot be mounted.
 	AbsentIfUnmounted Absence = "AbsentIfUnmounted"
 	// Absent rests on a listing that has shown this very volume where it was.
@@ -43,50 +46,58 @@ const (
 type sightings struct {
 	// Only a listing with a higher number began while the record existed, or after its last call had ended.
 	since, settled uint32
-	// absences counts the listings running that had the volume and not the machine. misses also counts those without the volume.
-	absences, misses uint8
-	// sighted is true if one showed the volume on the machine of a confirmed record, and here if that was this one.
-	sighted, here bool
+	// Of the last listings running, misses did not show the attachment. absences also had the volume, and began
+	// after shownBy. proofs also began after doubtUntil.
+	misses, absences, proofs uint8
+	// sighted is true if one showed the volume on the machine of a confirmed record.
+	sighted bool
 	// repeated is true from a repeated Attach that succeeded to the next listing. blind is true if that missed it.
 	repeated, blind bool
-	// returned is true if the last Attach may have followed a gap, or may yet. Until shownBy, a sighting may be from before that.
-	returned bool
-	// called is true if our own last Attach succeeded.
-	called bool
+	// arrived is true if the last Attach put the volume where it had not lately been, and no listing has shown that yet.
+	// Only then does a sighting prove that the listings have caught up early. Any other may be of an earlier stay.
+	arrived bool
 	// unlisted asks for a repeated Attach. The next may be asked for at retryAt.
 	unlisted bool
 	retries  uint8
 	retryAt  time.Time
-	// shownBy is when a listing would show whatever the Attach calls have done.
-	shownBy time.Time
+	// shownBy is when a listing would show the last Attach that succeeded, and doubtUntil any whose effect is unknown.
+	shownBy, doubtUntil time.Time
 }
 
 func (s *sightings) restart(settled uint32) {
-	s.settled, s.absences, s.unlisted = settled, 0, false
+	s.settled, s.absences, s.proofs, s.unlisted = settled, 0, 0, false
 }
 
-// mayHaveAttached says that an Attach whose result is not known may have ended as late as this.
-func (s *sightings) mayHaveAttached(at time.Time) {
-	s.shownBy = alarm.Later(s.shownBy, at.Add(listingLag))
-}
-
-// confirmed says that the record has turned attached. If that was another leader's call, a gap before it is not known.
-func (s *sightings) confirmed(now time.Time) {
-	if !s.called {
-		s.returned = true
-		s.mayHaveAttached(now)
-	}
+// doubt says that an Attach of unknown effect may not show in a listing before this time.
+func (s *sightings) doubt(until time.Time) {
+	s.doubtUntil, s.proofs = alarm.Later(s.doubtUntil, until), 0
 }
 
 func (s *sightings) attached(repeated, justDetached bool, err error, now time.Time) {
-	switch s.repeated, s.called = repeated, err == nil; {
+	switch s.repeated = repeated; {
 	case err == nil:
-		s.shownBy, s.returned = now.Add(listingLag), repeated || justDetached
+		s.shownBy, s.doubtUntil, s.arrived = now.Add(listingLag), time.Time{}, !repeated && !justDetached
 	case errors.Is(err, context.DeadlineExceeded):
-		s.shownBy, s.returned = now.Add(lateAttach), true
+		s.doubt(now.Add(lateAttach))
 	case !errors.Is(err, mooring.ErrMachineUnknown):
-		s.mayHaveAttached(now)
+		s.doubt(now.Add(listingLag))
 	}
+}
+
+// hit takes in a listing that shows the attachment.
+func (s *sightings) hit(confirmed bool, began time.Time) {
+	*s = sightings{since: s.since, settled: s.settled, sighted: s.sighted, arrived: s.arrived, shownBy: s.shownBy, doubtUntil: s.doubtUntil}
+	if confirmed && (s.arrived || s.shownBy.IsZero()) {
+		s.shownBy, s.arrived = began, false
+	}
+}
+
+// extend counts the listings running of which something holds.
+func extend(streak uint8, holds bool) uint8 {
+	if !holds {
+		return 0
+	}
+	return min(streak+1, listingsToAgree)
 }
 
 // Absence returns what the listings prove about a placement.
@@ -95,10 +106,12 @@ func (rs *Reports) Absence(p mooring.Placement) Absence {
 	switch {
 	case a == nil || a.listing.absences < listingsToAgree || a.listing.blind:
 		return NotAbsent
+	case a.listing.sighted && a.listing.proofs < listingsToAgree:
+		return AbsentUnlessJustAttached
 	case a.listing.sighted:
 		return Absent
 	// A driver that lists replicas shows other volumes by luck, and this one where it never was.
-	case rs.sighted > max(a.listing.since, rs.blind) && len(rs.Strays(p.Handle)) == 0:
+	case a.listing.proofs == listingsToAgree && rs.sighted > max(a.listing.since, rs.blind) && len(rs.Strays(p.Handle)) == 0:
 		return AbsentIfUnmounted
 	default:
 		return NotAbsent
@@ -130,9 +143,8 @@ func (rs *Reports) EndListing(listed map[string][]string, interval time.Duration
 				continue
 			}
 			s, disagreed := &a.listing, a.listing.misses > 0
-			s.returned = s.returned && rs.began.Before(s.shownBy)
 			if s.sighted = s.sighted || sighted; rs.shows(a.Main, ids) {
-				*s = sightings{since: s.since, settled: s.settled, sighted: s.sighted, here: s.here || a.Main.Mountable(), returned: s.returned, called: s.called, shownBy: s.shownBy}
+				s.hit(a.Main.Mountable(), rs.began)
 			} else {
 				rs.miss(a, shown && isClear(ids, nodesByID()), shown, interval)
 			}
@@ -178,18 +190,15 @@ func isClear(ids []string, nodesByID map[string]string) bool {
 func (rs *Reports) miss(a *Attachment, absent, shown bool, interval time.Duration) {
 	s, began := &a.listing, rs.began
 	if s.repeated {
-		s.repeated, s.blind, s.sighted, s.here, rs.blind = false, true, false, false, rs.begun
+		s.repeated, s.blind, s.sighted, rs.blind = false, true, false, rs.begun
 	}
 	// An earlier leader's Attach may just have ended, unless the volume has been seen under another confirmed record.
-	if s.shownBy.IsZero() && !a.calls.neverSent && (!s.sighted || !a.Main.Mountable()) {
-		s.mayHaveAttached(began)
+	if s.shownBy.IsZero() && s.doubtUntil.IsZero() && !a.calls.neverSent && (!s.sighted || !a.Main.Mountable()) {
+		s.shownBy = began.Add(listingLag)
 	}
-	if absent && (s.here && !s.returned || !began.Before(s.shownBy)) {
-		s.absences = min(s.absences+1, listingsToAgree)
-	} else {
-		s.absences = 0
-	}
-	s.misses = min(s.misses+1, listingsToAgree)
+	s.misses = extend(s.misses, true)
+	s.absences = extend(s.absences, absent && !began.Before(s.shownBy))
+	s.proofs = extend(s.proofs, s.absences > 0 && !began.Before(s.doubtUntil))
 	if a.Main.Attached && !s.unlisted && (shown || s.misses == listingsToAgree) && !began.Before(s.retryAt) {
 		// The gaps double from two intervals. Half of one is taken off, since listings are not quite that far apart.
 		s.unlisted, s.retries = true, min(s.retries+1, 20)

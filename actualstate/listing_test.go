@@ -93,7 +93,11 @@ func TestWhenAnAbsenceIsCredible(t *testing.T) {
 			"on another node":                        seen().list("i-n1").list("", "i-n1"),
 			"twice after a failed Detach":            seen().detach(errFailed).list().list(),
 			"with that Detach repeated between":      seen().detach(errFailed).list().detach(errFailed).list(),
-			"after an Attach that failed":            seen().attach(errFailed).list().list(),
+			"30 s after an Attach that failed":       seen().attach(errFailed).after(30 * time.Second).list().list(),
+		},
+		actualstate.AbsentUnlessJustAttached: {
+			"after an Attach that failed": seen().attach(errFailed).after(29 * time.Second).list().after(time.Second).list(),
+			"after one that timed out":    seen().attach(context.DeadlineExceeded).list("i-n0").after(4 * time.Minute).list().list(),
 		},
 		actualstate.AbsentIfUnmounted: {
 			"only another volume was seen":          newListed().listOther().after(30 * time.Second).listOther().listOther(),
@@ -116,7 +120,6 @@ func TestWhenAnAbsenceIsCredible(t *testing.T) {
 			"blind to a repeated Attach":            seen().attach(nil).after(time.Hour).list().list().list(),
 			"the listing may be behind":             newListed().attach(errFailed).after(29 * time.Second).listOther().listOther(),
 			"an Attach that timed out may yet land": newListed().attach(context.DeadlineExceeded).attach(errFailed).after(4 * time.Minute).listOther().listOther(),
-			"even where the volume was once seen":   seen().attach(context.DeadlineExceeded).list("i-n0").after(4 * time.Minute).list().list(),
 		},
 	} {
 		for name, l := range cases {
@@ -149,6 +152,12 @@ func TestAnotherLeadersAttachMayHaveFollowedAGap(t *testing.T) {
 		expect(t, (l.list("i-n0").list().list().Reports().Absence(here) == actualstate.Absent) == own, "an absence at once only after our own call")
 		expect(t, l.after(30*time.Second).list().list().Reports().Absence(here) == actualstate.Absent, "one later")
 	}
+}
+
+func TestOurOwnAttachVouchesForOneConfirmationOnly(t *testing.T) {
+	keep := func(*storagev1.VolumeAttachment) {}
+	l := newListed().edit(unconfirm).attach(nil).edit(keep).after(time.Hour).edit(unconfirm).edit(keep)
+	expect(t, l.list("i-n0").list().list().Reports().Absence(here) != actualstate.Absent, "the second to be in doubt")
 }
 
 func TestTheGapsBetweenRepeatedAttachesDouble(t *testing.T) {
@@ -288,7 +297,7 @@ func TestAListingThatLagsMayReplayTheGapBeforeAnAttach(t *testing.T) {
 	}
 	for name, l := range map[string]*listed{"a repeated Attach": newListed().list("i-n0").attach(nil), "one soon after a Detach": back(29 * time.Second)} {
 		expect(t, l.list("i-n0").after(29*time.Second).list().list().Reports().Absence(here) == actualstate.NotAbsent, "no absence just after "+name)
-		expect(t, l.after(time.Second).list().attach(errFailed).list().list().Reports().Absence(here) == actualstate.Absent, "one 30 s after "+name)
+		expect(t, l.after(time.Second).list().list().Reports().Absence(here) == actualstate.Absent, "one 30 s after "+name)
 	}
 	expect(t, back(30*time.Second).list("i-n0").list().list().Reports().Absence(here) == actualstate.Absent, "an old Detach not to matter")
 }

@@ -41,6 +41,7 @@ func (rs *Reports) mainChanged(a *Attachment, old *Record) {
 		a.listing, a.calls = sightings{since: rs.begun, settled: rs.begun}, calls{}
 	case r.Attached != old.Attached: // another leader may have made a call
 		a.listing.restart(rs.begun)
+		a.listing.arrived = a.listing.arrived && r.Attached
 	}
 	if a.Main.Claimed() {
 		rs.explainStray(a.Main)

@@ -37,7 +37,7 @@ func wait(reason Reason) Choice { return Choice{Reason: reason} }
 func Choose(f Facts) Choice {
 	// A Node that is gone tells no kubelet anything.
 	doubted := f.Hold == Confirmed && f.Main == Present && f.Relation != machine.Gone &&
-		(!f.trusted() || f.wanted() && f.Absent && f.Attaching.AttachFailed)
+		(!f.trusted() || f.wanted() && f.Attaching.Missing && f.Attaching.AttachFailed)
 	switch {
 	case f.Upkeep == Unidentified:
 		return chooseForUnidentified(f)
@@ -108,7 +108,7 @@ func acquire(f Core, a Attaching) Choice {
 		return wait(ReasonOtherFinalizer)
 	case f.Main == Deleting:
 		return Choice{Action: Replace}
-	case f.Hold == OnceConfirmed && f.Relation == machine.Rebooted && a.HeldBack && a.AttachFailed && !f.Absent:
+	case f.Hold == OnceConfirmed && f.Relation == machine.Rebooted && a.HeldBack && a.AttachFailed && !a.Missing:
 		return Choice{Action: Record, Status: Reinstate}
 	default:
 		return Choice{Action: Attach}
@@ -162,7 +162,7 @@ func waiver(f Core, d Detaching) Waiver {
 	switch {
 	case d.Override == Detached:
 		return WaivedByOperator
-	case d.DetachFailed && f.Absent:
+	case d.DetachFailed && d.Absent:
 		return WaivedByListing
 	case d.MachineUnknown && f.Hold == Unconfirmed:
 		return WaivedAsUnknown
@@ -181,7 +181,7 @@ func force(f Core, d Detaching) (mooring.Proof, Reason) {
 		return "", ReasonNodeIDChanged
 	case d.Machine == mooring.Down:
 		return d.Proof, ""
-	case f.Absent:
+	case d.Absent:
 		return mooring.ProofNotListed, ""
 	case !d.Fences && !d.TimedOut:
 		return "", ReasonCannotFence

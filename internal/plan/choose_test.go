@@ -55,12 +55,12 @@ var states = []mooring.NodeState{mooring.Live, mooring.Suspect, mooring.Unreacha
 // cores yields each Core that can arise.
 func cores(yield func(Core) bool) {
 	var c Core
-	for range combinations(append(flags(&c.InUse, &c.Absent, &c.Stands),
+	for range combinations(append(flags(&c.InUse, &c.Stands),
 		oneOf(&c.Wish, Unwanted, ByPod, ByRequest, ByAlias), oneOf(&c.Hold, Free, Unconfirmed, OnceConfirmed, Confirmed),
 		oneOf(&c.Main, NoMain, Present, Deleting), oneOf(&c.Rivalry, Unopposed, Awaited, Beaten), oneOf(&c.State, states...),
 		oneOf(&c.Relation, machine.Same, machine.Rebooted, machine.Recreated, machine.Unregistered, machine.Either, machine.Other, machine.Gone),
 		oneOf(&c.Upkeep, UpToDate, Outdated, Displaced, Unidentified))...) {
-		impossible := c.Hold == Free && (c.Relation != machine.Same || c.Absent || c.Stands || c.Upkeep == Displaced) ||
+		impossible := c.Hold == Free && (c.Relation != machine.Same || c.Stands || c.Upkeep == Displaced) ||
 			c.Hold != Free && c.Main == NoMain && c.Upkeep != Displaced ||
 			c.Stands && c.Relation != machine.Rebooted ||
 			c.Relation == machine.Gone && c.State.MayBeLive()
@@ -72,11 +72,11 @@ func cores(yield func(Core) bool) {
 
 func attaching(a *Attaching) []dimension {
 	return flags(&a.Named, &a.HeldElsewhere, &a.HasNodeID, &a.DeadMount, &a.Undescribed, &a.VolumeDeleting, &a.OtherFinalizers,
-		&a.Unlisted, &a.HeldBack, &a.AttachFailed, &a.RecordLost)
+		&a.Unlisted, &a.Missing, &a.HeldBack, &a.AttachFailed, &a.RecordLost)
 }
 
 func detaching(d *Detaching) []dimension {
-	return append(flags(&d.Unresolved, &d.Addressed, &d.MayBeMounted, &d.Braked, &d.Fences, &d.Deserted, &d.TimedOut, &d.DetachFailed, &d.MachineUnknown),
+	return append(flags(&d.Unresolved, &d.Addressed, &d.MayBeMounted, &d.Absent, &d.Braked, &d.Fences, &d.Deserted, &d.TimedOut, &d.DetachFailed, &d.MachineUnknown),
 		oneOf(&d.Override, NoOverride, MachineOff, Detached), oneOf(&d.Machine, states...))
 }
 
@@ -85,7 +85,7 @@ func promises(f *Facts, c *Choice) string {
 	a, d := &f.Attaching, &f.Detaching
 	attaches, detaches := c.Action == Attach || c.Action == Replace, c.Action == Detach && f.Upkeep != Unidentified
 	elsewhere := f.Relation == machine.Other || f.Relation == machine.Either
-	proved := d.Override != NoOverride || d.Machine == mooring.Down || f.Absent
+	proved := d.Override != NoOverride || d.Machine == mooring.Down || d.Absent
 	switch {
 	case attaches && (a.HeldElsewhere || a.Undescribed || f.Rivalry == Beaten || elsewhere):
 		return "S1: no attach while another machine has, or may have, a record"
@@ -110,16 +110,16 @@ func promises(f *Facts, c *Choice) string {
 	case detaches && !d.Addressed && c.Waiver != WaivedByOperator:
 		return "no Detach without a node ID, which would mean every node"
 	case c.Action == Detach && (c.Waiver != NoWaiver || f.Upkeep == Unidentified) && d.Override != Detached &&
-		(f.Upkeep == Unidentified || (!d.DetachFailed || !f.Absent) && (!d.MachineUnknown || f.Hold != Unconfirmed)):
+		(f.Upkeep == Unidentified || (!d.DetachFailed || !d.Absent) && (!d.MachineUnknown || f.Hold != Unconfirmed)):
 		return "S3: a record goes without a Detach only on proof that the volume is not there"
 	case c.Action == Discard && (f.Hold != Free || f.Wish != Unwanted && f.Upkeep != Unidentified && (f.Wish == ByPod || a.Named || f.State.MayBeLive())):
 		return "S3: only an unclaimed record that nobody can use is discarded"
 	case f.Hold == Confirmed && f.Main == Present && (elsewhere || f.Relation == machine.Recreated || f.Relation == machine.Unregistered || f.Relation == machine.Rebooted && !f.Stands) &&
 		(f.Upkeep == UpToDate || f.Upkeep == Outdated) && c.Status != Unconfirm:
 		return "S4: a status that speaks of an earlier machine or boot is withdrawn first"
-	case c.Status == Unconfirm && f.Relation == machine.Same && (!f.Absent || !a.AttachFailed || f.Wish == Unwanted):
+	case c.Status == Unconfirm && f.Relation == machine.Same && (!a.Missing || !a.AttachFailed || f.Wish == Unwanted):
 		return "a listing alone withdraws nothing"
-	case c.Status == Reinstate && (f.Relation != machine.Rebooted || f.Hold != OnceConfirmed || !a.HeldBack || !a.AttachFailed || f.Absent || a.DeadMount):
+	case c.Status == Reinstate && (f.Relation != machine.Rebooted || f.Hold != OnceConfirmed || !a.HeldBack || !a.AttachFailed || a.Missing || a.DeadMount):
 		return "S4: only a reboot's hold is lifted without an Attach, and only after one was refused"
 	}
 	return progress(f, c)
@@ -132,7 +132,7 @@ func progress(f *Facts, c *Choice) string {
 	idle, upToDate := c.Action == None, f.Upkeep == UpToDate
 	open := f.State == mooring.Live && a.HasNodeID && !a.DeadMount && !a.Undescribed && !a.VolumeDeleting && !a.HeldElsewhere && f.Rivalry != Beaten && !f.Relation.Displaces()
 	releasable := f.Wish == Unwanted && f.Hold != Free && upToDate && !d.Unresolved && d.Addressed
-	proved := d.Machine == mooring.Down || f.Absent || !d.Braked && (d.Fences && (d.Deserted || d.Machine == mooring.Unreachable) || !d.Fences && d.TimedOut)
+	proved := d.Machine == mooring.Down || d.Absent || !d.Braked && (d.Fences && (d.Deserted || d.Machine == mooring.Unreachable) || !d.Fences && d.TimedOut)
 	switch {
 	case idle && c.Reason == "" && upToDate && (f.Wish != Unwanted && !works || f.Wish == Unwanted && (f.Hold != Free || f.Main == Present)):
 		return "L1: whatever is not as it should be has an action or a reason"
@@ -146,13 +146,13 @@ func progress(f *Facts, c *Choice) string {
 		return "L3: a volume that can be attached is"
 	case idle && releasable && (!d.MayBeMounted || !d.Machine.MayBeLive() && (d.Override != NoOverride || proved && (f.Relation != machine.Either || !f.InUse))):
 		return "L3: a volume that can be detached is"
-	case c.Action == Detach && c.Waiver == NoWaiver && (d.Override == Detached || d.DetachFailed && f.Absent || d.MachineUnknown && f.Hold == Unconfirmed):
+	case c.Action == Detach && c.Waiver == NoWaiver && (d.Override == Detached || d.DetachFailed && d.Absent || d.MachineUnknown && f.Hold == Unconfirmed):
 		return "L3: a Detach that cannot succeed is waived"
 	case idle && (f.Upkeep == Outdated && f.Hold != Free || f.Upkeep == Displaced && f.Main != Deleting):
 		return "records are kept up to date"
 	case c.Action == Attach && c.Background != works:
 		return "an Attach holds up no mount of a working attachment"
-	case !idle && upToDate && works && f.Wish == ByPod && !a.Unlisted && !f.Stands && !f.Absent:
+	case !idle && upToDate && works && f.Wish == ByPod && !a.Unlisted && !f.Stands && !a.Missing:
 		return "L1: a working attachment is left alone"
 	}
 	return ""

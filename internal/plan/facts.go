@@ -76,8 +76,6 @@ type Core struct {
 	Relation machine.Relation
 	// InUse is true if the node's volumesInUse lists the volume.
 	InUse bool
-	// Absent is true if the backend's listing credibly has the volume gone from that machine.
-	Absent bool
 	// Stands is true if the attachment has been left as it was for this boot, since the driver refused to repeat it.
 	Stands bool
 	// Upkeep is what the records need before anything else.
@@ -113,6 +111,8 @@ type Attaching struct {
 	OtherFinalizers bool
 	// Unlisted is true if the backend's listing does not show the attachment, and a retry is due.
 	Unlisted bool
+	// Missing is true if it credibly has the volume gone from the machine, though an Attach that failed may have brought it back.
+	Missing bool
 	// HeldBack is true if only a reboot made the attachment unconfirmed.
 	HeldBack     bool
 	AttachFailed bool
@@ -138,6 +138,8 @@ type Detaching struct {
 	// Addressed is true if a node ID was saved. To CSI, an empty one means every node.
 	Addressed    bool
 	MayBeMounted bool
+	// Absent is true if the backend's listing proves that the volume is gone from the machine.
+	Absent bool
 	// Machine is the state of the machine that the volume is on, and Proof why that is Down.
 	Machine mooring.NodeState
 	Proof   mooring.Proof

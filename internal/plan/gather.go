@@ -143,9 +143,12 @@ func (s *subject) gather(c contest) Facts {
 	}
 	s.fencing = s.fencingOf(s.volume, s.where.Saved)
 	absence, outcomes := s.Actual.Reports().Absence(s.Placement), s.Actual.Reports().Outcomes(s.Placement)
-	s.Absent = !s.multiNode && (absence == actualstate.Absent || absence == actualstate.AbsentIfUnmounted && !s.where.MayBeMounted)
 	s.gatherAttaching(outcomes)
 	s.gatherDetaching(outcomes)
+	if !s.multiNode {
+		s.Absent = absence == actualstate.Absent || absence == actualstate.AbsentIfUnmounted && !s.where.MayBeMounted
+		s.Missing = s.Absent || absence == actualstate.AbsentUnlessJustAttached
+	}
 	s.saved = s.toSave()
 	s.Upkeep = s.upkeep()
 	return Facts{s.Core, s.Attaching, s.Detaching}

@@ -152,7 +152,7 @@ func (s *subject) step(choice Choice, c contest) Step {
 		}
 	}
 	stuck := choice.Reason == ReasonCannotFence || choice.Reason == ReasonNodeVanished || choice.Reason == ReasonOutageBrake
-	step.AwaitsListing = !s.multiNode && (stuck || s.DetachFailed || s.AttachFailed && s.mountable() && !s.Absent)
+	step.AwaitsListing = !s.multiNode && (stuck || s.DetachFailed || s.AttachFailed && s.mountable() && !s.Missing)
 	switch choice.Action {
 	case None:
 		return step

@@ -30,7 +30,7 @@ func (s *subject) toSave() actualstate.Saved {
 		saved.WasAttached = saved.WasAttached || slices.ContainsFunc(s.attachment.Others, (*actualstate.Record).Mountable)
 	}
 	// Once more than a reboot speaks against the attachment, or its publish context is gone, it cannot stand as it was.
-	if s.holder != s.main || s.Absent && s.Hold != Confirmed {
+	if s.holder != s.main || s.Missing && s.Hold != Confirmed {
 		saved.HeldBack, saved.StandsFor = false, ""
 	}
 	return saved
@@ -41,7 +41,7 @@ func (s *subject) savedAfter(choice Choice) actualstate.Saved {
 	saved := s.saved
 	switch {
 	case choice.Status == Unconfirm:
-		saved.WasAttached, saved.HeldBack, saved.StandsFor = true, s.Relation == machine.Rebooted && !s.Absent, ""
+		saved.WasAttached, saved.HeldBack, saved.StandsFor = true, s.Relation == machine.Rebooted && !s.Missing, ""
 	case choice.Status == Reinstate:
 		saved.StandsFor = s.present.BootID
 	case choice.Action == Replace:
