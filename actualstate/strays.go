@@ -1,7 +1,11 @@
 package actualstate
 
 import (
+	"maps"
 	"slices"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/k8s-mooring/mooring"
 )
@@ -13,6 +17,7 @@ func (rs *Reports) Strays(handle string) []string { return rs.strays[handle] }
 // It adds the placements on nodes that have a stray, or had one, to changed.
 func (rs *Reports) findStrays(listed map[string][]string, nodesByID func() map[string]string, changed []mooring.Placement) (_ []mooring.Placement, strayed []string) {
 	before, strays := rs.strays, map[string][]string{}
+	isKnown := rs.cache.knownHandles()
 	check := func(handle string) {
 		if strays[handle] != nil {
 			return
@@ -21,7 +26,7 @@ func (rs *Reports) findStrays(listed map[string][]string, nodesByID func() map[s
 		if _, touched := rs.touched[handle]; !touched {
 			ids = rs.unexplained(handle, listed[handle])
 		}
-		if len(ids) == 0 {
+		if len(ids) == 0 || !isKnown(handle) {
 			return
 		}
 		strays[handle] = ids
@@ -34,14 +39,20 @@ func (rs *Reports) findStrays(listed map[string][]string, nodesByID func() map[s
 			}
 		}
 	}
-	for _, handle := range rs.cache.handles {
+	for handle := range listed {
 		check(handle)
 	}
-	for handle := range rs.cache.attachments.Handles() {
+	for handle := range before {
 		check(handle)
 	}
 	rs.strays = strays
 	return changed, strayed
+}
+
+// knownHandles returns a test for the volumes that have a record or a PV. Few listings need the PVs looked through.
+func (c *Cache) knownHandles() func(handle string) bool {
+	ofVolumes := sync.OnceValue(func() sets.Set[string] { return sets.New(slices.Collect(maps.Values(c.handles))...) })
+	return func(handle string) bool { return c.attachments.HasHandle(handle) || ofVolumes().Has(handle) }
 }
 
 func (rs *Reports) unexplained(handle string, ids []string) []string {
