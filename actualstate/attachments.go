@@ -23,15 +23,16 @@ func (c *Cache) SetVolumeAttachment(va *storagev1.VolumeAttachment, now time.Tim
 	c.machines.Mention(r.Node, now)
 	changed := c.swap(earlier, r)
 	a := c.attachments.Get(r.Placement)
-	if r.Attached && earlier != nil && !earlier.Attached && !a.listing.arrived { // perhaps by another leader's call
-		a.listing.doubt(now.Add(listingLag))
+	// A confirmation follows an Attach, perhaps another leader's, unless the attachment only stands as it was.
+	if r.Attached && earlier != nil && !earlier.Attached && r.Saved.StandsFor == "" && !a.listing.arrived {
+		a.listing.expect(now.Add(listingLag))
 	}
 	if r.Deleting && (earlier == nil || !earlier.Deleting) {
 		if !r.Saved.Owned {
 			a.Withdrawn = now
 		}
 		if !r.Attached { // until now, another leader could begin an Attach
-			a.listing.doubt(now.Add(listingLag))
+			a.listing.suspect(now)
 		}
 	}
 	return changed

@@ -22,7 +22,7 @@ type Absence string
 const (
 	// NotAbsent means that no listing credibly speaks against the record.
 	NotAbsent Absence = "NotAbsent"
-	// AbsentUnlessJustAttached would be Absent, but for an Attach of unknown effect that the listing may be too old to show.
+	// AbsentUnlessJustAttached would be Absent, but the listing may be too old to show an Attach that worked unreported.
 	// That is enough to hold new mounts back, and not to let the volume go.
 	AbsentUnlessJustAttached Absence = "AbsentUnlessJustAttached"
 	// AbsentIfUnmounted rests on a listing that has shown other volumes. That is enough only where this one cannot be mounted.
@@ -60,7 +60,8 @@ type sightings struct {
 	unlisted bool
 	retries  uint8
 	retryAt  time.Time
-	// shownBy is when a listing would show the last Attach that succeeded, and doubtUntil any whose effect is unknown.
+	// shownBy is when a listing would show the last Attach that succeeded or timed out.
+	// doubtUntil is when it would show one that is only suspected: it failed, or another leader may have begun it.
 	shownBy, doubtUntil time.Time
 }
 
@@ -68,19 +69,18 @@ func (s *sightings) restart(settled uint32) {
 	s.settled, s.absences, s.proofs, s.unlisted = settled, 0, 0, false
 }
 
-// doubt says that an Attach of unknown effect may not show in a listing before this time.
-func (s *sightings) doubt(until time.Time) {
-	s.doubtUntil, s.proofs = alarm.Later(s.doubtUntil, until), 0
-}
+func (s *sightings) expect(by time.Time) { s.shownBy = alarm.Later(s.shownBy, by) }
+
+func (s *sightings) suspect(now time.Time) { s.doubtUntil, s.proofs = now.Add(listingLag), 0 }
 
 func (s *sightings) attached(repeated, justDetached bool, err error, now time.Time) {
-	switch s.repeated = repeated; {
-	case err == nil:
+	switch s.repeated, s.arrived = repeated, false; {
+	case err == nil: // the backend keeps calls in order, so no earlier one can still land
 		s.shownBy, s.doubtUntil, s.arrived = now.Add(listingLag), time.Time{}, !repeated && !justDetached
 	case errors.Is(err, context.DeadlineExceeded):
-		s.doubt(now.Add(lateAttach))
+		s.expect(now.Add(lateAttach))
 	case !errors.Is(err, mooring.ErrMachineUnknown):
-		s.doubt(now.Add(listingLag))
+		s.suspect(now)
 	}
 }
 
@@ -194,7 +194,7 @@ func (rs *Reports) miss(a *Attachment, absent, shown bool, interval time.Duratio
 	}
 	// An earlier leader's Attach may just have ended, unless the volume has been seen under another confirmed record.
 	if s.shownBy.IsZero() && s.doubtUntil.IsZero() && !a.calls.neverSent && (!s.sighted || !a.Main.Mountable()) {
-		s.shownBy = began.Add(listingLag)
+		s.expect(began.Add(listingLag))
 	}
 	s.misses = extend(s.misses, true)
 	s.absences = extend(s.absences, absent && !began.Before(s.shownBy))

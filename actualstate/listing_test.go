@@ -97,7 +97,6 @@ func TestWhenAnAbsenceIsCredible(t *testing.T) {
 		},
 		actualstate.AbsentUnlessJustAttached: {
 			"after an Attach that failed": seen().attach(errFailed).after(29 * time.Second).list().after(time.Second).list(),
-			"after one that timed out":    seen().attach(context.DeadlineExceeded).list("i-n0").after(4 * time.Minute).list().list(),
 		},
 		actualstate.AbsentIfUnmounted: {
 			"only another volume was seen":          newListed().listOther().after(30 * time.Second).listOther().listOther(),
@@ -119,6 +118,7 @@ func TestWhenAnAbsenceIsCredible(t *testing.T) {
 			"a repeated Detach was refused":         seen().detach(errFailed).list().detach(mooring.ErrMachineBusy).list(),
 			"blind to a repeated Attach":            seen().attach(nil).after(time.Hour).list().list().list(),
 			"the listing may be behind":             newListed().attach(errFailed).after(29 * time.Second).listOther().listOther(),
+			"even where the volume was once seen":   seen().attach(context.DeadlineExceeded).list("i-n0").after(4 * time.Minute).list().list(),
 			"an Attach that timed out may yet land": newListed().attach(context.DeadlineExceeded).attach(errFailed).after(4 * time.Minute).listOther().listOther(),
 		},
 	} {
@@ -154,10 +154,17 @@ func TestAnotherLeadersAttachMayHaveFollowedAGap(t *testing.T) {
 	}
 }
 
-func TestOurOwnAttachVouchesForOneConfirmationOnly(t *testing.T) {
-	keep := func(*storagev1.VolumeAttachment) {}
-	l := newListed().edit(unconfirm).attach(nil).edit(keep).after(time.Hour).edit(unconfirm).edit(keep)
-	expect(t, l.list("i-n0").list().list().Reports().Absence(here) != actualstate.Absent, "the second to be in doubt")
+func TestAnotherLeadersAttachIsAwaitedWhateverOursDidBefore(t *testing.T) {
+	confirm := func(*storagev1.VolumeAttachment) {}
+	seen := func() *listed { return newListed().list("i-n0").edit(unconfirm) }
+	for name, l := range map[string]*listed{
+		"it was confirmed once": seen().attach(nil).edit(confirm).edit(unconfirm),
+		"it failed":             seen().attach(errFailed),
+		"its retry failed":      newListed().edit(unconfirm).attach(nil).attach(errFailed),
+	} {
+		got := l.after(time.Hour).edit(confirm).list("i-n0").list().list().Reports().Absence(here)
+		expect(t, got == actualstate.NotAbsent, name+": no absence")
+	}
 }
 
 func TestTheGapsBetweenRepeatedAttachesDouble(t *testing.T) {

@@ -127,7 +127,7 @@ func (c *checker) detachBegins(who string, a mooring.Attachment) func(error) {
 	}
 }
 
-// noteNoEffect follows a call. If the volume is off the machine now, only an Attach that outlasts that call can put it there.
+// noteNoEffect follows a call. If the volume is off the machine now, only an Attach that lands late can put it there.
 func (c *checker) noteNoEffect(r route, e *exposure) {
 	e.cameToNothing = e.cameToNothing || e.attachFailed && !slices.Contains(c.cloud.Disks(r.machine), r.handle)
 }
