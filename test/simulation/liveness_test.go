@@ -62,11 +62,12 @@ func (w *world) checkSettled() {
 		retrying = retrying || w.stockWrote.After(began.Add(-time.Minute))
 	})
 	// Each attachment that a listing never shows is tried ever more rarely: twice at most in this time.
-	allowed := 0
+	// And a volume whose record has just gone may still be listed there, which is reported once.
+	var allowed, reports int
 	if misleads(w.setting.habits) || w.drifted {
-		allowed = 2 * len(w.recordNames())
+		allowed, reports = 2*len(w.recordNames()), len(volumes)
 	}
-	if (after[0]-before[0] > allowed || after[1]-before[1] > allowed) && !retrying && !w.retriesRightly() {
+	if (after[0]-before[0] > allowed+reports || after[1]-before[1] > allowed) && !retrying && !w.retriesRightly() {
 		w.fail("L1: %d writes and %d calls came after everything had settled", after[0]-before[0], after[1]-before[1])
 	}
 }
