@@ -27,6 +27,9 @@ func (c *Cache) SetVolumeAttachment(va *storagev1.VolumeAttachment, now time.Tim
 	if r.Attached && earlier != nil && !earlier.Attached && r.Saved.StandsFor == "" && !a.listing.arrived {
 		a.listing.expect(now.Add(listingLag))
 	}
+	if r.Attached && (earlier == nil || !earlier.Attached || earlier.Saved != r.Saved) {
+		c.machines.Attached(r.Node, r.Saved.NodeID, now)
+	}
 	if r.Deleting && (earlier == nil || !earlier.Deleting) {
 		if !r.Saved.Owned {
 			a.Withdrawn = now

@@ -82,7 +82,7 @@ func (t *Tracker) setLease(object *coordinationv1.Lease, since, now time.Time) {
 		n.lease.duration = time.Duration(ptr.Deref(object.Spec.LeaseDurationSeconds, 0)) * time.Second
 		if renewTime := object.Spec.RenewTime.Time; !renewTime.Equal(n.lease.renewTime) {
 			if n.lease.overdue && n.exists {
-				n.examined(n.signs.NodeID).restart(now)
+				n.heardFrom(now)
 			}
 			n.lease = lease{renewTime: renewTime, duration: n.lease.duration, changedAt: since, renewed: !n.lease.missing()}
 		}

@@ -66,7 +66,24 @@ func (l *looks) in(way Way) *series {
 	return &l.probed
 }
 
-// restart follows a renewal that was overdue. A way that has not found the machine alive gets another try.
+// heardFrom follows a sign of life under the node's name. That may be from any machine that has had the name,
+// since the CSINode which says whose it is can come later, or never. So none of them is still known to be off.
+func (n *node) heardFrom(now time.Time) {
+	for _, l := range n.looks {
+		l.restart(now)
+	}
+}
+
+// Attached says that a volume has been confirmed on a machine. That it was off before says nothing of
+// this mount: another leader may have seen it come back, while our watches did not.
+func (t *Tracker) Attached(name, nodeID string, now time.Time) {
+	if l := t.find(name).looks[nodeID]; l != nil && l.asked.misses > 0 {
+		t.update(name, now, func(*node) { l.restart(now) })
+		t.changed = append(t.changed, name)
+	}
+}
+
+// restart forgets the misses. A way that has not found the machine alive gets another try.
 func (l *looks) restart(now time.Time) {
 	for _, s := range []*series{&l.asked, &l.probed} {
 		*s = series{tried: s.foundAlive, foundAlive: s.foundAlive}

@@ -111,6 +111,31 @@ func TestAFindingThatARenewalHasOvertakenIsDropped(t *testing.T) {
 	}
 }
 
+func TestAnySignOfLifeVoidsWhatWasSaidOfAnEarlierMachine(t *testing.T) {
+	off := func(c *cluster) *cluster {
+		look, _ := c.NextLook(mooring.Machine{NodeName: "n0", NodeID: "i-n0"}, ask, slack)
+		c.after(time.Second).SetFinding(look, missed, c.now, c.now, slack)
+		return c
+	}
+	gone := func() *cluster {
+		c := four().deleted(true)
+		c.SetNodeID("n0", "", "", c.now)
+		return c
+	}
+	// The driver's registration under the new Node is never seen.
+	back := func(c *cluster) *cluster { return c.edit("n0", func(n *v1.Node) { n.UID = "again" }) }
+	for name, c := range map[string]*cluster{
+		"none":           off(gone()),
+		"a new Node":     back(off(gone())).deleted(true),
+		"a new boot":     off(back(gone())).edit("n0", func(n *v1.Node) { n.Status.NodeInfo.BootID = "next" }),
+		"a late renewal": off(back(gone()).after(overdue)).renew("n0", 0),
+	} {
+		if down := c.after(leaseDuration).JudgeEarlier("n0", "i-n0", false).State == mooring.Down; down != (name == "none") {
+			t.Errorf("%s: Down is %t", name, down)
+		}
+	}
+}
+
 func TestOnlyAnIPAddressIsProbed(t *testing.T) {
 	for want, addresses := range map[string][]v1.NodeAddress{
 		"":                    {{Type: v1.NodeHostName, Address: "n0"}, {Type: v1.NodeInternalIP, Address: "n0.example"}},

@@ -122,6 +122,7 @@ func (t *Tracker) SetNode(object *v1.Node, now time.Time) {
 		}
 		if !n.exists || Restarted(n.signs.Identity, next.Identity) || n.signs.address != next.address {
 			delete(n.looks, next.NodeID)
+			n.heardFrom(now)
 		}
 		n.signs, n.exists = next, true
 		n.register(now)
