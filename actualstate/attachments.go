@@ -28,7 +28,7 @@ func (c *Cache) SetVolumeAttachment(va *storagev1.VolumeAttachment, now time.Tim
 		a.listing.expect(now.Add(listingLag))
 	}
 	if r.Attached && (earlier == nil || !earlier.Attached || earlier.Saved != r.Saved) {
-		c.machines.Attached(r.Node, r.Saved.NodeID, now)
+		c.machines.Attached(r.Node, r.Saved.NodeID, r.Saved.NodeUID, now)
 	}
 	if r.Deleting && (earlier == nil || !earlier.Deleting) {
 		if !r.Saved.Owned {

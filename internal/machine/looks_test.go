@@ -6,6 +6,7 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/internal/machine"
@@ -132,6 +133,15 @@ func TestAnySignOfLifeVoidsWhatWasSaidOfAnEarlierMachine(t *testing.T) {
 	} {
 		if down := c.after(leaseDuration).JudgeEarlier("n0", "i-n0", false).State == mooring.Down; down != (name == "none") {
 			t.Errorf("%s: Down is %t", name, down)
+		}
+	}
+}
+
+func TestAConfirmationUnderAnUnseenNodeVoidsWhatTheLastOneShowed(t *testing.T) {
+	for under, want := range map[types.UID]string{"n0": "Down MarkDown", "": "Down MarkDown", "unseen": "Vanished"} {
+		c := four().mark().deleted(true)
+		if c.Attached("n0", "i-n0", under, c.now); c.verdict() != want {
+			t.Errorf("under %q: got %s, want %s", under, c.verdict(), want)
 		}
 	}
 }
