@@ -115,7 +115,7 @@ func TestTheLeadersEarlyVerdictIsShown(t *testing.T) {
 		time.Sleep(time.Minute)
 		o.PowerOff("n0")
 		time.Sleep(20 * time.Second)
-		o.expect("explain pod/old", 0, "node n0 is Down", "Kubernetes has yet to notice")
+		o.expect("explain pod/old", 0, "default/old; the machine is Down", "node n0 is Down", "Kubernetes has yet to notice")
 		o.expect("status", 0, "n0 Down (early)")
 	})
 }

@@ -58,6 +58,10 @@ func (s *Survey) Driver(ctx context.Context, name string) (*Driver, error) {
 	for _, va := range s.related() {
 		d.Actual.SetVolumeAttachment(va, s.Now)
 	}
+	// The leader's verdicts come last, since a record that is new to the cache would void them.
+	for node := range s.CSINodes {
+		d.Actual.Machines().Adopt(node, d.Actual.Node(node).Verdict, s.Now)
+	}
 	d.Actual.Advance(s.Now)
 	return d, nil
 }
@@ -86,10 +90,10 @@ func (d *Driver) readSettings(ctx context.Context) (err error) {
 	return err
 }
 
-// setMachines takes the Leases at their word, and the leader's verdicts with them, for want of a history.
+// setMachines takes the Leases at their word, for want of a history.
 func (d *Driver) setMachines() {
-	s, machines := d.survey, d.Actual.Machines()
-	machines.Seed(s.census, s.Now)
+	s := d.survey
+	d.Actual.Machines().Seed(s.census, s.Now)
 	for name, csiNode := range s.CSINodes {
 		if node := s.Nodes[name]; node != nil {
 			d.Desired.SetNode(node)
@@ -98,7 +102,6 @@ func (d *Driver) setMachines() {
 		if csiNode != nil {
 			d.Actual.SetCSINode(csiNode, s.Now)
 		}
-		machines.Adopt(name, d.Actual.Node(name).Verdict, s.Now)
 	}
 }
 
