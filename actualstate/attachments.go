@@ -27,8 +27,8 @@ func (c *Cache) SetVolumeAttachment(va *storagev1.VolumeAttachment, now time.Tim
 	if r.Attached && earlier != nil && !earlier.Attached && r.Saved.StandsFor == "" && !a.listing.arrived {
 		a.listing.expect(now.Add(listingLag))
 	}
-	if r.Attached && (earlier == nil || !earlier.Attached || earlier.Saved != r.Saved) {
-		c.machines.Attached(r.Node, r.Saved.NodeID, r.Saved.NodeUID, now)
+	if r.Attached && (earlier == nil || !earlier.Attached || isAttachedAnew(earlier.Saved, r.Saved)) {
+		c.machines.Attached(r.Node, r.Saved.NodeID, now)
 	}
 	if r.Deleting && (earlier == nil || !earlier.Deleting) {
 		if !r.Saved.Owned {
@@ -39,6 +39,11 @@ func (c *Cache) SetVolumeAttachment(va *storagev1.VolumeAttachment, now time.Tim
 		}
 	}
 	return changed
+}
+
+// isAttachedAnew reports whether a record has gone from one known Node or boot to another, which takes an Attach.
+func isAttachedAnew(was, is Saved) bool {
+	return was.NodeUID != "" && was.NodeUID != is.NodeUID || was.BootID != "" && was.BootID != is.BootID
 }
 
 // shareStrings points a new record at equal strings that are already held, and lets its own copies go.

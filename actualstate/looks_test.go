@@ -17,6 +17,9 @@ func TestAConfirmationVoidsAnEarlierAnswerThatTheMachineIsOff(t *testing.T) {
 	inNextBoot := saved
 	inNextBoot.BootID = "next"
 	rebooted.Annotations = inNextBoot.Annotations()
+	heldBack, onceAttached := attached(), saved
+	onceAttached.WasAttached = true
+	heldBack.Annotations = onceAttached.Annotations()
 	pending := attached()
 	unconfirm(pending)
 	for name, test := range map[string]struct {
@@ -27,6 +30,7 @@ func TestAConfirmationVoidsAnEarlierAnswerThatTheMachineIsOff(t *testing.T) {
 		"a confirmation":      {pending, attached(), mooring.Vanished},
 		"one in another boot": {attached(), rebooted, mooring.Vanished},
 		"no change":           {attached(), attached(), mooring.Down},
+		"our own note":        {attached(), heldBack, mooring.Down},
 		"a claim":             {nil, pending, mooring.Down},
 	} {
 		c := actualstate.New(driver, nil)

@@ -73,7 +73,11 @@ func (t *nodeTable) Whereabouts(holder *Record, now time.Time) Whereabouts {
 		w.SameNode = w.latest.NodeUID == "" || w.latest.NodeUID == present.NodeUID
 	}
 	former := t.machines.Former(holder.Node)
-	wasFormer := n.former != nil && machine.Relate(identityOf(w.Saved, holder, n.former.created), former, bootVouches).Continues()
+	toFormer := machine.Gone
+	if n.former != nil {
+		toFormer = machine.Relate(identityOf(w.Saved, holder, n.former.created), former, bootVouches)
+	}
+	wasFormer := toFormer.Continues()
 	// Only the list of the very Node that the record was made under, and no later one, is known to be complete.
 	formerMayHave := !wasFormer || former.NodeUID != w.Saved.NodeUID || n.former.mayHave(holder.Handle)
 
@@ -88,7 +92,9 @@ func (t *nodeTable) Whereabouts(holder *Record, now time.Time) Whereabouts {
 		if wasFormer = wasFormer && !w.SameNode; wasFormer {
 			w.latest = former
 		}
-		w.Verdict = t.machines.JudgeEarlier(holder.Node, w.Saved.NodeID, wasFormer)
+		// A record of another Node in another boot may be of a later one, whose whole life the watch has missed.
+		formerSpeaks := wasFormer && (toFormer == machine.Same || toFormer == machine.Rebooted)
+		w.Verdict = t.machines.JudgeEarlier(holder.Node, w.Saved.NodeID, formerSpeaks)
 	}
 	w.MayBeMounted = w.MayBeMounted && holder.Mountable()
 

@@ -104,6 +104,7 @@ func (h *history) whereabouts() actualstate.Whereabouts {
 
 func TestWhereAVolumeMayBeMounted(t *testing.T) {
 	h := newHistory
+	unseen := func(s *actualstate.Saved) { s.NodeUID, s.BootID = "unseen", "next" }
 	for want, cases := range map[string]map[string]*history{
 		"Same Live mounted": {
 			"in use":                      h(),
@@ -133,11 +134,16 @@ func TestWhereAVolumeMayBeMounted(t *testing.T) {
 		"Rebooted Live":                     {"rebooted": h().unmounted().editNode(func(n *v1.Node) { n.Status.NodeInfo.BootID = "next" })},
 		"Recreated Live":                    {"in a new boot": h().deleted().registers("next"), "unseen": h().registers("next")},
 		"Recreated Live mounted unreported": {"inherited from an earlier Node": h().registers("next").inherited("i-n0").restarted()},
-		"Gone Vanished mounted":             {"deleted": h().deleted(), "a namesake deleted too": h().deleted().registers("next").id("i-next").silent().deleted()},
-		"Gone Vanished":                     {"unmounted first": h().unmounted().deleted()},
-		"Gone Unreachable mounted":          {"silent first": h().silent().deleted()},
-		"Other Unreachable mounted":         {"silent, and replaced": h().silent().deleted().registers("next").id("i-next")},
-		"Other Vanished mounted":            {"unmounted, and replaced": h().unmounted().deleted().registers("next").id("i-next")},
+		"Gone Vanished mounted": {
+			"deleted":                h().deleted(),
+			"a namesake deleted too": h().deleted().registers("next").id("i-next").silent().deleted(),
+			"attached under a later Node that was never seen": h().silent().saves(unseen).deleted(),
+			"the same, heard of after the deletion":           h().silent().deleted().saves(unseen),
+		},
+		"Gone Vanished":             {"unmounted first": h().unmounted().deleted()},
+		"Gone Unreachable mounted":  {"silent first": h().silent().deleted()},
+		"Other Unreachable mounted": {"silent, and replaced": h().silent().deleted().registers("next").id("i-next")},
+		"Other Vanished mounted":    {"unmounted, and replaced": h().unmounted().deleted().registers("next").id("i-next")},
 		"Either Vanished mounted": {
 			"a boot that cannot vouch": h().saves(func(s *actualstate.Saved) { s.Rebooted = true }).id("i-new"),
 			"made since the deletion":  h().silent().deleted().registers(bootID).saves(func(s *actualstate.Saved) { s.NodeUID, s.Rebooted = "n0+", true }).id("i-new"),

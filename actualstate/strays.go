@@ -49,7 +49,7 @@ func (rs *Reports) findStrays(listed map[string][]string, nodesByID func() map[s
 	return changed, strayed
 }
 
-// knownHandles returns a test for the volumes that have a record or a PV. Few listings need the PVs looked through.
+// knownHandles returns a test for the volumes that have a record or a PV. It goes through the PVs at most once.
 func (c *Cache) knownHandles() func(handle string) bool {
 	ofVolumes := sync.OnceValue(func() sets.Set[string] { return sets.New(slices.Collect(maps.Values(c.handles))...) })
 	return func(handle string) bool { return c.attachments.HasHandle(handle) || ofVolumes().Has(handle) }

@@ -81,7 +81,7 @@ func (t *Tracker) setLease(object *coordinationv1.Lease, since, now time.Time) {
 	t.update(object.Name, now, func(n *node) {
 		n.lease.duration = time.Duration(ptr.Deref(object.Spec.LeaseDurationSeconds, 0)) * time.Second
 		if renewTime := object.Spec.RenewTime.Time; !renewTime.Equal(n.lease.renewTime) {
-			if n.lease.overdue && n.exists {
+			if n.lease.overdue {
 				n.heardFrom(now)
 			}
 			n.lease = lease{renewTime: renewTime, duration: n.lease.duration, changedAt: since, renewed: !n.lease.missing()}

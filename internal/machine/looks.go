@@ -74,6 +74,19 @@ func (n *node) heardFrom(now time.Time) {
 	}
 }
 
+// Attached says that a volume has been confirmed on a machine. That it was off before says nothing of
+// this mount: another leader may have seen it come back, while our watches did not.
+func (t *Tracker) Attached(name, nodeID string, now time.Time) {
+	switch l := t.find(name).looks[nodeID]; {
+	case l == nil:
+	case l.asked.misses == 0:
+		l.startedAt = now
+	default:
+		t.update(name, now, func(*node) { l.restart(now) })
+		t.changed = append(t.changed, name) // an earlier machine's verdict is not in the summary
+	}
+}
+
 // restart forgets the misses. A way that has not found the machine alive gets another try.
 func (l *looks) restart(now time.Time) {
 	for _, s := range []*series{&l.asked, &l.probed} {

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/internal/machine"
@@ -126,10 +125,12 @@ func TestAnySignOfLifeVoidsWhatWasSaidOfAnEarlierMachine(t *testing.T) {
 	// The driver's registration under the new Node is never seen.
 	back := func(c *cluster) *cluster { return c.edit("n0", func(n *v1.Node) { n.UID = "again" }) }
 	for name, c := range map[string]*cluster{
-		"none":           off(gone()),
-		"a new Node":     back(off(gone())).deleted(true),
-		"a new boot":     off(back(gone())).edit("n0", func(n *v1.Node) { n.Status.NodeInfo.BootID = "next" }),
-		"a late renewal": off(back(gone()).after(overdue)).renew("n0", 0),
+		"none":                     off(gone()),
+		"a new Node":               back(off(gone())).deleted(true),
+		"a renewal with no Node":   off(gone().after(overdue)).renew("n0", 0),
+		"an end that was not seen": off(four().after(overdue)).deleted(false),
+		"a new boot":               off(back(gone())).edit("n0", func(n *v1.Node) { n.Status.NodeInfo.BootID = "next" }),
+		"a late renewal":           off(back(gone()).after(overdue)).renew("n0", 0),
 	} {
 		if down := c.after(leaseDuration).JudgeEarlier("n0", "i-n0", false).State == mooring.Down; down != (name == "none") {
 			t.Errorf("%s: Down is %t", name, down)
@@ -137,12 +138,13 @@ func TestAnySignOfLifeVoidsWhatWasSaidOfAnEarlierMachine(t *testing.T) {
 	}
 }
 
-func TestAConfirmationUnderAnUnseenNodeVoidsWhatTheLastOneShowed(t *testing.T) {
-	for under, want := range map[types.UID]string{"n0": "Down MarkDown", "": "Down MarkDown", "unseen": "Vanished"} {
-		c := four().mark().deleted(true)
-		if c.Attached("n0", "i-n0", under, c.now); c.verdict() != want {
-			t.Errorf("under %q: got %s, want %s", under, c.verdict(), want)
-		}
+func TestAFindingThatAConfirmationHasOvertakenIsDropped(t *testing.T) {
+	c := four().deleted(true).after(leaseDuration)
+	look, _ := c.next(ask)
+	began := c.now
+	c.after(time.Second).Attached("n0", "i-n0", c.now)
+	if c.SetFinding(look, missed, began, c.now, slack); c.verdict() != "Vanished" {
+		t.Errorf("got %s", c.verdict())
 	}
 }
 

@@ -93,27 +93,6 @@ func (t *Tracker) Mention(name string, now time.Time) {
 	}
 }
 
-// Attached says that a volume has been confirmed on a machine, under a Node. Another leader may have seen that
-// machine come back while our watches did not, so whatever showed it to be gone before says nothing of this mount.
-func (t *Tracker) Attached(name, nodeID string, under types.UID, now time.Time) {
-	n := t.find(name)
-	l := n.looks[nodeID]
-	wasOff := l != nil && l.asked.misses > 0
-	unseenNode := n.former != nil && under != "" && under != n.former.signs.NodeUID && under != n.signs.NodeUID
-	if !wasOff && !unseenNode {
-		return
-	}
-	t.update(name, now, func(*node) {
-		if wasOff {
-			l.restart(now)
-		}
-		if unseenNode {
-			n.former.evidence = evidence{}
-		}
-	})
-	t.changed = append(t.changed, name) // an earlier machine's verdict is not in the summary
-}
-
 // Forget drops all that is known of a name, unless it has a Node or a node ID. It reports whether it did.
 func (t *Tracker) Forget(name string) bool {
 	if n := t.find(name); n.exists || n.nodeID != "" {
@@ -161,6 +140,8 @@ func (n *node) retire(seen bool, now time.Time) {
 	n.former = &former{signs: n.signs, since: now}
 	if seen {
 		n.former.evidence = n.evidence()
+	} else { // the machine may have come back in what was missed
+		n.heardFrom(now)
 	}
 	if seen && !n.summary.verdict.State.MayBeLive() {
 		n.former.since = n.since
