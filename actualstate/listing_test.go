@@ -167,6 +167,12 @@ func TestAnotherLeadersAttachIsAwaitedWhateverOursDidBefore(t *testing.T) {
 	}
 }
 
+func TestOnlyAListingThatShowsAConfirmedRecordIsASighting(t *testing.T) {
+	for name, l := range map[string]*listed{"never shown": newListed().list(), "shown unconfirmed": newListed().edit(unconfirm).list("i-n0").list()} {
+		expect(t, l.after(time.Hour).list().list().Reports().Absence(here) == actualstate.NotAbsent, name+": no absence")
+	}
+}
+
 func TestTheGapsBetweenRepeatedAttachesDouble(t *testing.T) {
 	var minutes []int
 	l := newListed()

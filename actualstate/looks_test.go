@@ -17,6 +17,9 @@ func TestAConfirmationVoidsAnEarlierAnswerThatTheMachineIsOff(t *testing.T) {
 	inNextBoot := saved
 	inNextBoot.BootID = "next"
 	rebooted.Annotations = inNextBoot.Annotations()
+	recreated, underNextNode := attached(), saved
+	underNextNode.NodeUID = "next"
+	recreated.Annotations = underNextNode.Annotations()
 	heldBack, onceAttached := attached(), saved
 	onceAttached.WasAttached = true
 	heldBack.Annotations = onceAttached.Annotations()
@@ -26,12 +29,13 @@ func TestAConfirmationVoidsAnEarlierAnswerThatTheMachineIsOff(t *testing.T) {
 		before, after *storagev1.VolumeAttachment
 		want          mooring.NodeState
 	}{
-		"a new record":        {nil, attached(), mooring.Vanished},
-		"a confirmation":      {pending, attached(), mooring.Vanished},
-		"one in another boot": {attached(), rebooted, mooring.Vanished},
-		"no change":           {attached(), attached(), mooring.Down},
-		"our own note":        {attached(), heldBack, mooring.Down},
-		"a claim":             {nil, pending, mooring.Down},
+		"a new record":           {nil, attached(), mooring.Vanished},
+		"a confirmation":         {pending, attached(), mooring.Vanished},
+		"one in another boot":    {attached(), rebooted, mooring.Vanished},
+		"one under another Node": {attached(), recreated, mooring.Vanished},
+		"no change":              {attached(), attached(), mooring.Down},
+		"our own note":           {attached(), heldBack, mooring.Down},
+		"a claim":                {nil, pending, mooring.Down},
 	} {
 		c := actualstate.New(driver, nil)
 		machines, later := c.Machines(), now.Add(time.Hour)

@@ -75,6 +75,12 @@ func (h *history) deleted() *history {
 	return h
 }
 
+// tombstoned is a deletion whose last state was not seen.
+func (h *history) tombstoned() *history {
+	h.DeleteNode("n0", nil, h.now)
+	return h
+}
+
 // registers makes a new Node, which has reported no mounts. If the last was not deleted, that went unseen.
 func (h *history) registers(boot string) *history {
 	return h.editNode(func(n *v1.Node) {
@@ -135,8 +141,9 @@ func TestWhereAVolumeMayBeMounted(t *testing.T) {
 		"Recreated Live":                    {"in a new boot": h().deleted().registers("next"), "unseen": h().registers("next")},
 		"Recreated Live mounted unreported": {"inherited from an earlier Node": h().registers("next").inherited("i-n0").restarted()},
 		"Gone Vanished mounted": {
-			"deleted":                h().deleted(),
-			"a namesake deleted too": h().deleted().registers("next").id("i-next").silent().deleted(),
+			"deleted":                                         h().deleted(),
+			"silent, with an end that was not seen":           h().silent().tombstoned(),
+			"a namesake deleted too":                          h().deleted().registers("next").id("i-next").silent().deleted(),
 			"attached under a later Node that was never seen": h().silent().saves(unseen).deleted(),
 			"the same, heard of after the deletion":           h().silent().deleted().saves(unseen),
 		},
