@@ -13,16 +13,15 @@ import (
 
 // A relist can hide the whole life of a Node, under which another leader attached the volume.
 func TestAConfirmationVoidsAnEarlierAnswerThatTheMachineIsOff(t *testing.T) {
-	rebooted := attached()
-	inNextBoot := saved
-	inNextBoot.BootID = "next"
-	rebooted.Annotations = inNextBoot.Annotations()
-	recreated, underNextNode := attached(), saved
-	underNextNode.NodeUID = "next"
-	recreated.Annotations = underNextNode.Annotations()
-	heldBack, onceAttached := attached(), saved
-	onceAttached.WasAttached = true
-	heldBack.Annotations = onceAttached.Annotations()
+	saving := func(change func(*actualstate.Saved)) *storagev1.VolumeAttachment {
+		va, s := attached(), saved
+		change(&s)
+		va.Annotations = s.Annotations()
+		return va
+	}
+	rebooted := saving(func(s *actualstate.Saved) { s.BootID = "next" })
+	recreated := saving(func(s *actualstate.Saved) { s.NodeUID = "next" })
+	heldBack := saving(func(s *actualstate.Saved) { s.WasAttached = true })
 	pending := attached()
 	unconfirm(pending)
 	for name, test := range map[string]struct {
