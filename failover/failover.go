@@ -143,16 +143,21 @@ func named(err error) error {
 
 // troubled returns the nodes among those that have changed whose pods may have to move.
 func (c *Controller) troubled(s *cluster.State, changes cluster.Changes) []string {
-	var holding []string
+	var holding, withNews []string
 	for _, p := range slices.Concat(changes.Placements, changes.Retries) {
 		if c.cases[p.Node] != nil {
 			holding = append(holding, p.Node)
 		}
 	}
+	for _, pod := range changes.Pods {
+		if !c.cases[pod.Node].expects(pod.UID) {
+			withNews = append(withNews, pod.Node)
+		}
+	}
 	for _, name := range cluster.Distinct(changes.Machines) {
 		c.noteHistory(s, name)
 	}
-	outdated := cluster.Distinct(changes.Machines, changes.Pods)
+	outdated := cluster.Distinct(changes.Machines, withNews)
 	return slices.DeleteFunc(cluster.Distinct(outdated, changes.Nodes, holding), func(name string) bool {
 		if c.goalOf(s, name) == leaveAlone {
 			c.close(s, name)

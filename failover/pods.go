@@ -21,23 +21,35 @@ import (
 	"github.com/k8s-mooring/mooring/internal/record"
 )
 
-// shortGrace, in seconds, keeps a pod in the API, which zero would not.
-const shortGrace = 1
+const (
+	// shortGrace, in seconds, keeps a pod in the API, which zero would not.
+	shortGrace = 1
+	// quickTaint is how long the taint may take before the reads that preceded it are made again.
+	quickTaint = 250 * time.Millisecond
+)
 
 // pass looks at one node, and does what that calls for. It returns how soon to look again, or zero.
-func (c *Controller) pass(ctx context.Context, name string) (again time.Duration, _ error) {
+func (c *Controller) pass(ctx context.Context, name string) (again time.Duration, err error) {
 	c.model.Rescues.Add(1)
 	defer c.model.Rescues.Add(-1)
-	next, err := c.look(ctx, name)
+	defer func() {
+		if err != nil {
+			c.amend(name, func(known *nodeCase) { known.outdated = true })
+		}
+	}()
+	next, err := c.look(ctx, name, 0)
 	// The Node may still read Ready, and then only this keeps the scheduler from sending the replacements back.
 	if err == nil && next.lost {
 		var waited bool
 		if waited, err = c.taints.Raise(ctx, name); waited && err == nil { // the node may have come back meanwhile
-			next, err = c.look(ctx, name)
+			next, err = c.look(ctx, name, quickTaint)
 		}
 	}
 	if err != nil {
 		return 0, err
+	}
+	if next.lost {
+		c.amend(name, next.noteIn)
 	}
 	if !next.recheck.IsZero() {
 		again = max(time.Millisecond, next.recheck.Sub(c.model.Clock.Now()))
@@ -45,31 +57,40 @@ func (c *Controller) pass(ctx context.Context, name string) (again time.Duration
 	return again, c.carryOut(ctx, name, next)
 }
 
-// look reviews a node's case. If that calls for anything, it does so again on live reads, and tells the pods that are held.
-func (c *Controller) look(ctx context.Context, name string) (next steps, _ error) {
+// amend changes a node's case, unless that has been closed.
+func (c *Controller) amend(name string, change func(*nodeCase)) {
+	c.model.Read(func(*cluster.State) {
+		if known := c.cases[name]; known != nil {
+			change(known)
+		}
+	})
+}
+
+// look reviews a node's case, and tells the pods that are held. Any step that it calls for rests on live reads no older than maxAge.
+func (c *Controller) look(ctx context.Context, name string, maxAge time.Duration) (next steps, _ error) {
 	var mustRead bool
 	c.model.Read(func(s *cluster.State) {
 		next = c.review(s, name)
 		if known := c.cases[name]; known != nil && c.goalOf(s, name) != leaveAlone {
-			mustRead, known.outdated = known.outdated || next.needed(), false
+			isRecent := len(known.sent) == 0 && s.Now.Sub(known.readAt) < maxAge
+			if mustRead = known.outdated || next.needed() && !isRecent; mustRead {
+				known.outdated, known.sent = false, nil
+			}
 		}
 	})
-	if !mustRead {
-		return next, nil
-	}
-	proof, err := c.model.Prove(ctx, name)
-	if err != nil {
-		c.model.Read(func(*cluster.State) { c.open(name).outdated = true })
-		return steps{}, err
-	}
-	c.model.Read(func(s *cluster.State) {
-		c.open(name).listed = proof.Pods
-		next = c.review(s, name)
-		for _, held := range next.held {
-			held.toldHold = held.hold
+	if mustRead {
+		proof, err := c.model.Prove(ctx, name, c.model.Clock.Now())
+		if err != nil {
+			return steps{}, err
 		}
-	})
+		c.model.Read(func(s *cluster.State) {
+			known := c.open(name)
+			known.listed, known.readAt = proof.Pods, s.Now
+			next = c.review(s, name)
+		})
+	}
 	for _, held := range next.held {
+		c.model.Read(func(*cluster.State) { held.toldHold = held.hold })
 		c.tell(ctx, held.Pod, "FailoverBlocked", held.hold)
 	}
 	return next, nil

@@ -49,7 +49,27 @@ type nodeCase struct {
 	// listed is its pods as they were last read, and outdated is true if they or the machine may have changed since.
 	listed   []v1.Pod
 	outdated bool
-	pods     map[types.UID]*podCase
+	// readAt is when those reads ended.
+	readAt time.Time
+	// sent has the deletions that were sent since.
+	sent map[types.UID]deletion
+	pods map[types.UID]*podCase
+}
+
+// deletion is one of the two that a pod on a lost node gets.
+type deletion string
+
+const (
+	withGrace    deletion = "withGrace"
+	withoutGrace deletion = "withoutGrace"
+)
+
+// expects reports whether a pod's event is no news: it has been sent a deletion, and is read again before any other.
+func (c *nodeCase) expects(pod types.UID) (sent bool) {
+	if c != nil {
+		_, sent = c.sent[pod]
+	}
+	return sent
 }
 
 func (c *Controller) open(name string) *nodeCase {
@@ -97,6 +117,19 @@ type removal struct {
 
 func (s steps) needed() bool { return len(s.deleted)+len(s.removed)+len(s.held) > 0 }
 
+// noteIn comes before the deletions are sent, since their events may overtake their replies.
+func (s steps) noteIn(known *nodeCase) {
+	if known.sent == nil {
+		known.sent = map[types.UID]deletion{}
+	}
+	for _, pod := range s.deleted {
+		known.sent[pod.UID] = withGrace
+	}
+	for _, pod := range s.removed {
+		known.sent[pod.UID] = withoutGrace
+	}
+}
+
 func (c *Controller) review(s *cluster.State, name string) (next steps) {
 	goal := c.goalOf(s, name)
 	if goal == leaveAlone {
@@ -115,24 +148,32 @@ func (c *Controller) review(s *cluster.State, name string) (next steps) {
 	default:
 		moving, next.held = r.holdBack(candidates, staying)
 	}
+	moving = slices.DeleteFunc(moving, func(c candidate) bool { return r.sent[c.UID] == withoutGrace })
 	next.lost = len(moving) > 0
 	for _, c := range moving {
 		switch grace := ptr.Deref(c.DeletionGracePeriodSeconds, 0); {
+		case r.sent[c.UID] == withGrace:
+			r.remove(&next, c, staying)
 		case c.DeletionTimestamp == nil || grace > shortGrace:
 			next.deleted = append(next.deleted, c)
 		case grace == 0: // only its own finalizers hold it
 		case s.Now.Before(c.deadline) && !pods.Terminated(c.Pod):
 			next.recheck = alarm.Sooner(next.recheck, c.deadline)
 		default:
-			if toRead, cutOff := r.cutOff(&c, staying); cutOff {
-				next.removed = append(next.removed, removal{c, toRead})
-			} else if c.hold != "" {
-				next.held = append(next.held, c)
-			}
+			r.remove(&next, c, staying)
 		}
 	}
 	next.held = slices.DeleteFunc(next.held, func(c candidate) bool { return c.hold == c.toldHold })
 	return next
+}
+
+// remove adds a deleted pod to the steps, if it is cut off or someone must be told why it is not.
+func (r *review) remove(next *steps, c candidate, staying map[string]bool) {
+	if toRead, cutOff := r.cutOff(&c, staying); cutOff {
+		next.removed = append(next.removed, removal{c, toRead})
+	} else if c.hold != "" {
+		next.held = append(next.held, c)
+	}
 }
 
 // holder returns the record that says that the volume may be on the node, or nil. While the watch of Nodes

@@ -3,11 +3,14 @@ package failover_test
 import (
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/k8s-mooring/mooring/failover"
 	"github.com/k8s-mooring/mooring/fake"
+	"github.com/k8s-mooring/mooring/reconciler"
+	"github.com/k8s-mooring/mooring/test/harness"
 )
 
 func TestManyLostNodesAreReadAFewAtATimeAndTheirEventsWait(t *testing.T) {
@@ -46,5 +49,34 @@ func TestManyLostNodesAreReadAFewAtATimeAndTheirEventsWait(t *testing.T) {
 		stop()
 		h.Expect(most == 4, "four lists at once, got %d", most)
 		h.Expect(eventsDuring < len(lost)/2, "the Events to wait for the work, but %d did not", eventsDuring)
+	})
+}
+
+func TestALostNodesPodsAreListedOnlyBeforeEachStep(t *testing.T) {
+	harness.Bubble(t, fake.Config{EvictAfter: 24 * time.Hour}, func(h *H) {
+		const pods = 10
+		var lists atomic.Int32
+		h.Link.Intercept = func(r fake.Request, serve func() error) error {
+			if r.Verb == "list" && r.Resource == "pods" {
+				lists.Add(1)
+			}
+			time.Sleep(10 * time.Millisecond)
+			return serve()
+		}
+		h.StartWith(harness.Bare(h.Backend()), reconciler.Config{})
+		mover, err := failover.Beside(h.Controller, failover.Config{Logger: harness.Silent()})
+		h.Must(err)
+		h.Run(mover.Start)
+		for i := range pods {
+			name := fmt.Sprint("w", i)
+			h.AddVolume(name)
+			h.AddWorkload(fake.StatefulSet, name, "n0", name)
+			h.AwaitRuns(name+"-0", "n0")
+		}
+		lists.Store(0)
+		h.Lose("n0")
+		h.Await("all have been removed", func() bool { return len(h.Events("FailedOver")) == pods })
+		time.Sleep(time.Minute)
+		h.Expect(lists.Load() <= 4, "a list to delete, one or two to detach, and one to remove, got %d", lists.Load())
 	})
 }

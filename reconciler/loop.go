@@ -123,7 +123,7 @@ func (l *loop) follow(s *cluster.State, steps []Step) (causeChanged bool) {
 		}
 		present := s.Actual.Machines().Present(p.Node)
 		status := l.scheduler.Want(schedule.Task{
-			Placement: p, Action: step.Action, MultiNode: step.MultiNode, NotBefore: quiet, RetryBy: step.RetryBy,
+			Placement: p, Action: step.Action, MultiNode: step.MultiNode, NotBefore: quiet, RetryBy: step.RetryBy, Decided: s.Now,
 			Rescue: step.Action == Detach && !step.State.MayBeLive(),
 			Target: schedule.Target{State: step.State, NodeID: present.NodeID, BootID: present.BootID, NodeUID: present.NodeUID},
 		})

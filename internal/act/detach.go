@@ -75,7 +75,7 @@ func (w *worker) prepareDetach() (due bool, _ error) {
 
 // prove reads from the API server all that it takes to overrule a node.
 func (w *worker) prove() error {
-	proof, err := w.Model.Prove(w.ctx, w.job.Node)
+	proof, err := w.Model.Prove(w.ctx, w.job.Node, w.job.Decided)
 	if err != nil {
 		return err
 	}

@@ -3,6 +3,8 @@ package cluster
 import (
 	"slices"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/internal/pause"
 )
@@ -19,10 +21,16 @@ type Changes struct {
 	Nodes []string
 	// CSINodes are the nodes whose volume limit may have risen.
 	CSINodes []string
-	// Pods are the nodes where a pod with volumes has changed in any way.
-	Pods []string
+	// Pods are those with volumes that have changed in any way.
+	Pods []Pod
 	// Volumes are the PVs whose finalizer may be due for release.
 	Volumes []string
+}
+
+// Pod identifies a pod on a node.
+type Pod struct {
+	Node string
+	UID  types.UID
 }
 
 // Filter says which fields of the Changes a subscriber reads, so that the rest do not wake it.

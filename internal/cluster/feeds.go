@@ -87,13 +87,13 @@ func (m *Model) source[T feed.Object](borrowed feed.Informer, own func(kubernete
 }
 
 func (m *Model) setPod(pod *v1.Pod) {
-	m.publish(Changes{Placements: m.state.Desired.SetPod(pod, m.state.Now), Pods: []string{pod.Spec.NodeName}})
+	m.publish(Changes{Placements: m.state.Desired.SetPod(pod, m.state.Now), Pods: []Pod{{pod.Spec.NodeName, pod.UID}}})
 }
 
 func (m *Model) deletePod(key types.NamespacedName, final *v1.Pod) {
 	c := Changes{Placements: m.state.Desired.DeletePod(key, m.state.Now)}
 	if final != nil {
-		c.Pods = []string{final.Spec.NodeName}
+		c.Pods = []Pod{{final.Spec.NodeName, final.UID}}
 	}
 	m.publish(c)
 }

@@ -30,10 +30,15 @@ type Proof struct {
 	At time.Time
 }
 
-// Prove reads a node's pods, then the Node, its Lease and if need be its CSINode. Concurrent callers share the reads.
-func (m *Model) Prove(ctx context.Context, node string) (Proof, error) {
-	return m.proofs.After(ctx, node, func() { m.podLists <- struct{}{} }, func() (proof Proof, err error) {
-		proof.At = m.Clock.Now()
+// Prove reads a node's pods, then the Node, its Lease and if need be its CSINode.
+// Callers share the reads, also those under way if they began after since.
+func (m *Model) Prove(ctx context.Context, node string, since time.Time) (Proof, error) {
+	takeTurn := func() time.Time {
+		m.podLists <- struct{}{}
+		return m.Clock.Now()
+	}
+	return m.proofs.Since(ctx, node, since, takeTurn, func(began time.Time) (proof Proof, err error) {
+		proof.At = began
 		proof.Pods, err = pods.On(ctx, m.Client, node)
 		if <-m.podLists; err != nil {
 			return proof, err

@@ -4,6 +4,7 @@ package flight
 import (
 	"context"
 	"sync"
+	"time"
 )
 
 // Group runs one function at a time per key. Unlike singleflight, a caller only
@@ -16,6 +17,7 @@ type Group[K comparable, V any] struct {
 type lane[V any] struct{ running, next *run[V] }
 
 type run[V any] struct {
+	began time.Time
 	done  chan struct{}
 	value V
 	err   error
@@ -23,11 +25,12 @@ type run[V any] struct {
 
 // Do returns the result of a run of f, the caller's or another's, that began after Do was called.
 func (g *Group[K, V]) Do(ctx context.Context, key K, f func() (V, error)) (V, error) {
-	return g.After(ctx, key, func() {}, f)
+	return g.Since(ctx, key, time.Time{}, func() (never time.Time) { return never }, func(time.Time) (V, error) { return f() })
 }
 
-// After is Do for a run that must first wait for something. Those who call meanwhile share it.
-func (g *Group[K, V]) After(ctx context.Context, key K, wait func(), f func() (V, error)) (V, error) {
+// Since is Do for a caller who can also use the run under way, if that began after since. Each
+// run first waits for begin, which returns the time. Those who call meanwhile share it.
+func (g *Group[K, V]) Since(ctx context.Context, key K, since time.Time, begin func() time.Time, f func(began time.Time) (V, error)) (V, error) {
 	g.mu.Lock()
 	if g.lanes == nil {
 		g.lanes = map[K]*lane[V]{}
@@ -37,7 +40,11 @@ func (g *Group[K, V]) After(ctx context.Context, key K, wait func(), f func() (V
 		l = &lane[V]{}
 		g.lanes[key] = l
 	}
-	if shared := l.next; shared != nil {
+	shared := l.next
+	if l.running != nil && l.running.began.After(since) {
+		shared = l.running
+	}
+	if shared != nil {
 		g.mu.Unlock()
 		select {
 		case <-shared.done:
@@ -53,15 +60,15 @@ func (g *Group[K, V]) After(ctx context.Context, key K, wait func(), f func() (V
 	if earlier != nil {
 		<-earlier.done
 	}
-	wait()
+	own.began = begin()
 	g.mu.Lock()
 	l.running, l.next = own, nil
 	g.mu.Unlock()
 
-	own.value, own.err = f()
+	own.value, own.err = f(own.began)
 
 	g.mu.Lock()
-	if l.next == nil {
+	if l.running = nil; l.next == nil {
 		delete(g.lanes, key)
 	}
 	g.mu.Unlock()

@@ -40,20 +40,28 @@ func TestCallersShareOnlyARunThatStartsAfterThem(t *testing.T) {
 	})
 }
 
-func TestCallersShareARunThatIsStillWaiting(t *testing.T) {
+func TestCallersShareARunThatBeginsAfterTheirTime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var g Group[string, int32]
 		var runs atomic.Int32
 		var callers sync.WaitGroup
-		for range 5 {
+		defer callers.Wait()
+		// The first run waits for a second, and then takes another.
+		start, begin := time.Now(), func() time.Time { time.Sleep(time.Second); return time.Now() }
+		for _, c := range []struct {
+			callsMs, sinceMs int
+			want             int32
+		}{{0, 0, 1}, {500, 500, 1}, {1500, 999, 1}, {1500, 1000, 2}, {1600, 999, 1}, {2500, 0, 2}} {
 			callers.Go(func() {
-				run, err := g.After(t.Context(), "key", func() { time.Sleep(time.Second) }, func() (int32, error) { return runs.Add(1), nil })
-				if run != 1 || err != nil {
-					t.Errorf("got run %d: %v", run, err)
+				time.Sleep(time.Duration(c.callsMs) * time.Millisecond)
+				run, err := g.Since(t.Context(), "key", start.Add(time.Duration(c.sinceMs)*time.Millisecond), begin, func(time.Time) (int32, error) {
+					defer time.Sleep(time.Second)
+					return runs.Add(1), nil
+				})
+				if run != c.want || err != nil {
+					t.Errorf("%+v got run %d: %v", c, run, err)
 				}
 			})
-			time.Sleep(100 * time.Millisecond)
 		}
-		callers.Wait()
 	})
 }

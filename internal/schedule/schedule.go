@@ -41,6 +41,8 @@ type Task struct {
 	// NotBefore holds it back. RetryBy cuts a backoff short. Either may be zero.
 	NotBefore, RetryBy time.Time
 	Target             Target
+	// Decided is when it was last found to be due.
+	Decided time.Time
 }
 
 // Target is the machine as a task finds it. A failure says nothing about another Target, so a change ends the backoff.
