@@ -221,30 +221,49 @@ func TestAnOverloadedAPIServerIsGivenRestAndBlamesNoVolume(t *testing.T) {
 	})
 }
 
-func TestABurstKeepsFewWritesInFlightUnlessTheyAreSlow(t *testing.T) {
-	for latency, wide := range map[time.Duration]bool{50 * time.Millisecond: false, 5 * time.Second: true} {
+func TestABurstKeepsAsManyWritesInFlightAsTheAPIServerAnswersPromptly(t *testing.T) {
+	const volumes = 600
+	for _, c := range []struct {
+		server             string
+		workers            int
+		latency            time.Duration
+		least, most, reads int64
+	}{
+		{"quick", volumes, 50 * time.Millisecond, reconciler.DefaultMaxCalls, reconciler.DefaultMaxCalls, 0},
+		{"saturated", 1, 3 * time.Millisecond, 45, 95, volumes / 20},
+		{"saturated early", 1, 6 * time.Millisecond, 32, 32, volumes / 20},
+		{"held up by a webhook", volumes, 5 * time.Second, 64, reconciler.DefaultMaxCalls, volumes},
+	} {
 		bubble(t, func(h *H) {
 			var mu sync.Mutex
-			var inFlight, most int64
-			count := func(by int64) {
+			var inFlight, most, reads int64
+			count := func(writes, read int64) {
 				mu.Lock()
 				defer mu.Unlock()
-				inFlight += by
+				inFlight, reads = inFlight+writes, reads+read
 				most = max(most, inFlight)
 			}
+			workers := make(chan struct{}, c.workers)
 			h.Link.Intercept = func(r fake.Request, serve func() error) error {
 				if r.Resource == "volumeattachments" && r.IsWrite() {
-					count(1)
-					defer count(-1)
-					time.Sleep(latency)
+					count(1, 0)
+					defer count(-1, 0)
+					workers <- struct{}{}
+					time.Sleep(c.latency)
+					<-workers
+				} else if r.Resource == "volumeattachments" && r.Verb == "get" {
+					count(0, 1)
 				}
 				return serve()
 			}
-			pods := slices.Concat(addPods(h, "a", "n0", 50), addPods(h, "b", "n1", 50), addPods(h, "c", "n2", 50))
+			var pods []string
+			for _, node := range []string{"n0", "n1", "n2", "n3", "n4"} {
+				pods = append(pods, addPods(h, node+"-", node, volumes/5)...)
+			}
 			stop := h.Start(defaults)
 			awaitAll(h, pods)
 			stop()
-			h.Expect((most >= reconciler.DefaultMaxCalls) == wide, "every slot to be used only for slow writes, got %d at once that take %s", most, latency)
+			h.Expect(most >= c.least && most <= c.most && reads <= c.reads, "of a server that is %s: %+v, got %d in flight and %d reads", c.server, c, most, reads)
 		})
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"os"
 
 	"golang.org/x/sync/errgroup"
@@ -55,7 +56,10 @@ func serve(ctx context.Context, o *options) error {
 	}
 	lease := &tenure{unlimited: !o.election.enabled}
 	config.Wrap(lease.guardWrites)
-	config.Wrap(queueWrites) // outside the guard, which must come after the wait
+	var controller *reconciler.Controller
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { // outside the guard, which must come after the wait
+		return queueWrites(next, func() bool { return controller.Model().Rescues.Load() > 0 })
+	})
 	client, err := newClient(config, o.qps, o.burst)
 	if err != nil {
 		return err
@@ -69,7 +73,7 @@ func serve(ctx context.Context, o *options) error {
 	o.election.namespace = cmp.Or(o.election.namespace, podNamespace())
 	collector := metrics.New(name)
 	o.controller.Driver, o.controller.Metrics = name, collector
-	controller, err := reconciler.New(client, driver.backend, o.controller)
+	controller, err = reconciler.New(client, driver.backend, o.controller)
 	if err != nil {
 		return err
 	}

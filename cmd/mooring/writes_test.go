@@ -12,11 +12,11 @@ import (
 )
 
 // queued sends requests through queueWrites to a server that takes this long for each.
-func queued(latency time.Duration) func(ctx context.Context, method string) error {
+func queued(latency time.Duration, rescuing bool) func(ctx context.Context, method string) error {
 	transport := queueWrites(roundTripper(func(*http.Request) (*http.Response, error) {
 		time.Sleep(latency)
 		return &http.Response{Body: http.NoBody}, nil
-	}))
+	}), func() bool { return rescuing })
 	return func(ctx context.Context, method string) error {
 		reply, err := transport.RoundTrip(httptest.NewRequestWithContext(ctx, method, "/", nil))
 		if err != nil {
@@ -26,17 +26,19 @@ func queued(latency time.Duration) func(ctx context.Context, method string) erro
 	}
 }
 
-func TestWritesTakeTurnsUnlessTheyAreSlow(t *testing.T) {
+func TestWritesTakeTurnsDuringARescueUnlessTheyAreSlow(t *testing.T) {
 	for _, c := range []struct {
 		method        string
+		rescuing      bool
 		latency, want time.Duration
 	}{
-		{http.MethodPatch, 10 * time.Millisecond, 30 * time.Millisecond},
-		{http.MethodGet, 10 * time.Millisecond, 10 * time.Millisecond},
-		{http.MethodPost, time.Minute, time.Minute + 2*slowWrite},
+		{http.MethodPatch, false, 10 * time.Millisecond, 10 * time.Millisecond},
+		{http.MethodPatch, true, 10 * time.Millisecond, 30 * time.Millisecond},
+		{http.MethodGet, true, 10 * time.Millisecond, 10 * time.Millisecond},
+		{http.MethodPost, true, time.Minute, time.Minute + 2*slowWrite},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			send, began := queued(c.latency), time.Now()
+			send, began := queued(c.latency, c.rescuing), time.Now()
 			var senders sync.WaitGroup
 			for range 3 * maxWrites {
 				senders.Go(func() {
@@ -54,7 +56,7 @@ func TestWritesTakeTurnsUnlessTheyAreSlow(t *testing.T) {
 
 func TestAWriteThatIsGivenUpOnLeavesTheQueue(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		send := queued(slowWrite / 2)
+		send := queued(slowWrite/2, true)
 		var senders sync.WaitGroup
 		defer senders.Wait()
 		for range maxWrites {

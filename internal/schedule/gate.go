@@ -28,6 +28,8 @@ type slots struct {
 	writing, rescuing int
 	// writingSince has when each of them entered its phase.
 	writingSince map[*Job]time.Time
+	// extraWriters may write beyond those that are enough.
+	extraWriters int
 	// ahead are preparing, or have a place. rescuedPast are the rescues that are not, and will not be again soon.
 	ahead, rescuedPast int
 	calling            int
@@ -114,6 +116,9 @@ func (j *Job) count(by int) {
 func (j *Job) Acquire(ctx context.Context) error {
 	s := j.scheduler
 	s.mu.Lock()
+	if j.phase == preparing {
+		s.prepared(s.clock.Since(s.slots.writingSince[j]))
+	}
 	j.enter(atGate, false)
 	j.machine.waiting = inOrder(j.machine.waiting, j)
 	if s.place(j.machine, s.clock.Now()); !j.hasPlace {

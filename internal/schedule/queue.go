@@ -113,7 +113,7 @@ func (s *Scheduler) hasRoom(id laneID) bool {
 	case slots.rescuing > 0: // the API server is what a rescue waits for, so the rest make way
 		return slots.writing-slots.rescuing < max(1, slots.allowed/10) && slots.ahead < 2*most && s.serverHasRoom(besideRescue)
 	default:
-		return slots.writing < slots.allowed && slots.ahead < 2*most && s.serverHasRoom(enoughWriters)
+		return slots.writing < slots.allowed && slots.ahead < 2*most && s.serverHasRoom(enoughWriters+slots.extraWriters)
 	}
 }
 

@@ -8,8 +8,10 @@ import (
 )
 
 const (
-	// enoughWriters keep an API server busy. More would only queue there, ahead of a rescue and of everyone else.
+	// enoughWriters keep an API server busy. With more it works in batches, which is faster, but each write takes longer.
 	enoughWriters = 32
+	// So there are more only while most calls are prepared within this time, and so begin inside the head start.
+	promptWrite = 150 * time.Millisecond
 	// besideRescue leave it time for the reads and writes of one.
 	besideRescue = 2
 	// A job that has been writing for this long waits for something else, such as a webhook, and makes way.
@@ -30,6 +32,16 @@ func (s *Scheduler) serverHasRoom(enough int) bool {
 		s.alarms.Put(mooring.Placement{}, roomAt)
 	}
 	return writers < enough
+}
+
+// prepared learns how many writers the API server can take, from how long one has needed. It settles where a fifth are late.
+func (s *Scheduler) prepared(took time.Duration) {
+	switch slots := &s.slots; {
+	case took >= promptWrite:
+		slots.extraWriters = max(0, slots.extraWriters-4)
+	case s.crowded():
+		slots.extraWriters = min(slots.extraWriters+1, max(0, s.limits.MaxCalls-enoughWriters))
+	}
 }
 
 // crowded reports whether most of the room for writing is taken.
