@@ -32,6 +32,8 @@ type loop struct {
 	board     *waits.Board
 	// rechecks has when a decision changes by itself. A key with no handle stands for the Node.
 	rechecks alarm.Set[mooring.Placement]
+	// stranded has the placements that have a record on a lost machine.
+	stranded map[mooring.Placement]struct{}
 	running  sync.WaitGroup
 }
 
@@ -47,7 +49,8 @@ func (l *loop) run(ctx context.Context) {
 					l.follow(s, decision.Volume(v.handle, v.nodes...))
 				}
 			}
-			for _, job := range l.scheduler.Start() {
+			l.model.Stranded.Store(len(l.stranded) > 0)
+			for _, job := range l.scheduler.Start(l.model.Rescuing()) {
 				l.start(ctx, s, job)
 			}
 			l.pulse.Store(new(s.Now))
@@ -121,6 +124,9 @@ func (l *loop) follow(s *cluster.State, steps []Step) (causeChanged bool) {
 				step.Wait = plan.WaitFor(ReasonAPIError, p.Node, err.Error())
 			}
 		}
+		if delete(l.stranded, p); !step.State.MayBeLive() && s.Actual.Attachment(p).Holder() != nil {
+			l.stranded[p] = struct{}{}
+		}
 		present := s.Actual.Machines().Present(p.Node)
 		status := l.scheduler.Want(schedule.Task{
 			Placement: p, Action: step.Action, MultiNode: step.MultiNode, NotBefore: quiet, RetryBy: step.RetryBy, Decided: s.Now,
@@ -162,6 +168,7 @@ func (l *loop) start(ctx context.Context, s *cluster.State, job *schedule.Job) {
 func (c *Controller) lead(ctx context.Context) {
 	config, logger := c.config, klog.FromContext(ctx)
 	l := &loop{Controller: c, changes: c.model.Subscribe(cluster.Filter{Placements: true, Retries: true, Machines: true, Nodes: true, CSINodes: true})}
+	l.stranded = map[mooring.Placement]struct{}{}
 	l.scheduler = schedule.New(schedule.Limits{
 		MaxCalls: config.MaxCalls, MaxCallsPerNode: config.MaxCallsPerNode, RetryInitial: config.RetryInitial, RetryMax: config.RetryMax,
 	}, config.Clock, l.changes.Wake)

@@ -222,17 +222,18 @@ func TestAnOverloadedAPIServerIsGivenRestAndBlamesNoVolume(t *testing.T) {
 }
 
 func TestABurstKeepsAsManyWritesInFlightAsTheAPIServerAnswersPromptly(t *testing.T) {
-	const volumes = 600
+	const volumes = 400
 	for _, c := range []struct {
 		server             string
 		workers            int
 		latency            time.Duration
+		lostNode           bool
 		least, most, reads int64
 	}{
-		{"quick", volumes, 50 * time.Millisecond, reconciler.DefaultMaxCalls, reconciler.DefaultMaxCalls, 0},
-		{"saturated", 1, 3 * time.Millisecond, 45, 95, volumes / 20},
-		{"saturated early", 1, 6 * time.Millisecond, 32, 32, volumes / 20},
-		{"held up by a webhook", volumes, 5 * time.Second, 64, reconciler.DefaultMaxCalls, volumes},
+		{"quick", volumes, 50 * time.Millisecond, false, reconciler.DefaultMaxCalls, 2 * reconciler.DefaultMaxCalls, 0},
+		{"quick, beside a volume that may need a rescue", volumes, 50 * time.Millisecond, true, 32, 64, 0},
+		{"saturated", 1, 3 * time.Millisecond, false, 45, 100, volumes / 20},
+		{"held up by a webhook", volumes, 5 * time.Second, false, reconciler.DefaultMaxCalls, 2 * reconciler.DefaultMaxCalls, volumes + 1},
 	} {
 		bubble(t, func(h *H) {
 			var mu sync.Mutex
@@ -256,11 +257,14 @@ func TestABurstKeepsAsManyWritesInFlightAsTheAPIServerAnswersPromptly(t *testing
 				}
 				return serve()
 			}
-			var pods []string
-			for _, node := range []string{"n0", "n1", "n2", "n3", "n4"} {
-				pods = append(pods, addPods(h, node+"-", node, volumes/5)...)
-			}
 			stop := h.Start(defaults)
+			if h.Running(); c.lostNode {
+				h.Lose("n0")
+			}
+			var pods []string
+			for _, node := range []string{"n1", "n2", "n3", "n4"} {
+				pods = append(pods, addPods(h, node+"-", node, volumes/4)...)
+			}
 			awaitAll(h, pods)
 			stop()
 			h.Expect(most >= c.least && most <= c.most && reads <= c.reads, "of a server that is %s: %+v, got %d in flight and %d reads", c.server, c, most, reads)

@@ -58,7 +58,7 @@ func serve(ctx context.Context, o *options) error {
 	config.Wrap(lease.guardWrites)
 	var controller *reconciler.Controller
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { // outside the guard, which must come after the wait
-		return queueWrites(next, func() bool { return controller.Model().Rescues.Load() > 0 })
+		return queueWrites(next, func() bool { return controller.Model().Rescuing() })
 	})
 	client, err := newClient(config, o.qps, o.burst)
 	if err != nil {

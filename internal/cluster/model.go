@@ -39,6 +39,8 @@ type Model struct {
 	Clock   clock.WithTicker
 	// Rescues counts the work under way for lost nodes, which Events make way for.
 	Rescues atomic.Int32
+	// Stranded is true while a lost machine has a volume, which may need a rescue at any moment.
+	Stranded atomic.Bool
 
 	informers Informers
 	life      life
@@ -87,6 +89,9 @@ func New(client kubernetes.Interface, backend mooring.Backend, policy plan.Polic
 		},
 	}
 }
+
+// Rescuing reports whether a rescue is under way or may be about to begin, so that the API server's queue should be kept short.
+func (m *Model) Rescuing() bool { return m.Rescues.Load() > 0 || m.Stranded.Load() }
 
 // Read calls f with the lock held. It must not block, or use the Model.
 func (m *Model) Read(f func(*State)) {

@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// An Event waits at least lag, and up to patience while real work is queued.
+	// An Event waits at least lag, and up to patience while real work is queued. Then they go one at a time, until that is done.
 	lag      = 50 * time.Millisecond
 	patience = 10 * time.Second
 	senders  = 8
@@ -25,6 +25,8 @@ type Outbox struct {
 	clock clock.Clock
 	busy  func() bool
 	queue chan *Event
+	// overdue is held by the one that is sent although real work is queued.
+	overdue sync.Mutex
 }
 
 // NewOutbox returns an Outbox that holds its Events while busy is true.
@@ -60,7 +62,11 @@ func (o *Outbox) Run(ctx context.Context) {
 }
 
 func (o *Outbox) send(ctx context.Context, e Event) {
-	for age := o.clock.Since(e.At); age < lag || age < patience && o.busy(); age = o.clock.Since(e.At) {
+	for age := o.clock.Since(e.At); age < lag || o.busy(); age = o.clock.Since(e.At) {
+		if age >= patience && o.overdue.TryLock() {
+			defer o.overdue.Unlock()
+			break
+		}
 		if pause.For(ctx, o.clock, lag) != nil {
 			return
 		}

@@ -80,10 +80,13 @@ func (s *Scheduler) offerTurns(m *machine) {
 	}
 }
 
-// Start returns the jobs that may begin now. Each must be finished.
-func (s *Scheduler) Start() (jobs []*Job) {
+// Start returns the jobs that may begin now. Each must be finished. While rescuing is true, a burst is kept narrow.
+func (s *Scheduler) Start(rescuing bool) (jobs []*Job) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if rescuing {
+		s.slots.extraWriters = 0
+	}
 	if s.clock.Now().Before(s.slots.pausedUntil) {
 		return nil
 	}
