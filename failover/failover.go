@@ -150,7 +150,9 @@ func (c *Controller) troubled(s *cluster.State, changes cluster.Changes) []strin
 		}
 	}
 	for _, pod := range changes.Pods {
-		if !c.cases[pod.Node].expects(pod.UID) {
+		if c.cases[pod.Node].expects(pod.UID) {
+			holding = append(holding, pod.Node)
+		} else {
 			withNews = append(withNews, pod.Node)
 		}
 	}

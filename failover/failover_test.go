@@ -391,3 +391,24 @@ func TestAForcedDetachThatIsSeenBeforeTheNodeIsLostDoesNotHoldThePod(t *testing.
 		h.Await("the pod is replaced", replaced(h))
 	})
 }
+
+func TestAPodIsRemovedThoughItsDeletionChangesNoPlacement(t *testing.T) {
+	cluster(t, func(h *H) {
+		var allowed atomic.Bool
+		h.Link.Intercept = func(r fake.Request, serve func() error) error {
+			if r.Verb == "delete" && r.Resource == "pods" && !allowed.Load() {
+				return errors.New("denied by a webhook")
+			}
+			return serve()
+		}
+		database(h)
+		uid := h.Pod("db-0").UID
+		h.Lose("n0")
+		h.DeletePod("db-0")
+		h.Await("the volume is detached", func() bool { return len(h.Cloud().AttachedTo("data")) == 0 })
+		h.Must(h.CoreV1().PersistentVolumeClaims(fake.Namespace).Delete(h.Ctx(), "data", metav1.DeleteOptions{}))
+		time.Sleep(time.Minute)
+		allowed.Store(true)
+		h.Await("the pod is removed", func() bool { p := h.Pod("db-0"); return p == nil || p.UID != uid })
+	})
+}

@@ -66,7 +66,6 @@ func TestALostNodesPodsAreListedOnlyBeforeEachStep(t *testing.T) {
 		h.StartWith(harness.Bare(h.Backend()), reconciler.Config{})
 		mover, err := failover.Beside(h.Controller, failover.Config{Logger: harness.Silent()})
 		h.Must(err)
-		h.Run(mover.Start)
 		for i := range pods {
 			name := fmt.Sprint("w", i)
 			h.AddVolume(name)
@@ -75,6 +74,8 @@ func TestALostNodesPodsAreListedOnlyBeforeEachStep(t *testing.T) {
 		}
 		lists.Store(0)
 		h.Lose("n0")
+		time.Sleep(time.Second) // for the Node's other changes, each of which is news
+		h.Run(mover.Start)
 		h.Await("all have been removed", func() bool { return len(h.Events("FailedOver")) == pods })
 		time.Sleep(time.Minute)
 		h.Expect(lists.Load() <= 4, "a list to delete, one or two to detach, and one to remove, got %d", lists.Load())

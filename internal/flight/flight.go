@@ -8,7 +8,7 @@ import (
 )
 
 // Group runs one function at a time per key. Unlike singleflight, a caller only
-// shares a run that starts after its call. The zero value is ready to use.
+// shares a run that starts late enough for it. The zero value is ready to use.
 type Group[K comparable, V any] struct {
 	mu    sync.Mutex
 	lanes map[K]*lane[V]
