@@ -76,11 +76,7 @@ func BenchmarkRescueDuringABurst(b *testing.B) {
 		s.Must(err)
 	}
 	s.awaitMountable(3)
-	// With no Lease, Ready=Unknown is enough.
-	status := `{"status":{"conditions":[{"type":"Ready","status":"Unknown"}],"volumesInUse":["` +
-		mooring.UniqueName(fake.Driver, disk(burst)) + `","` + mooring.UniqueName(fake.Driver, disk(burst+1)) + `"]}}`
-	_, err := s.Client.CoreV1().Nodes().Patch(b.Context(), "lost", types.MergePatchType, []byte(status), metav1.PatchOptions{}, "status")
-	s.Must(err)
+	s.Must(s.lose("lost", disk(burst), disk(burst+1)))
 	rescue := func(i int) float64 {
 		began := time.Now()
 		s.Must(pods.Delete(b.Context(), "old-"+disk(i), *metav1.NewDeleteOptions(0)))

@@ -16,8 +16,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/workqueue"
 
+	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/fake"
 	"github.com/k8s-mooring/mooring/internal/feed"
+	"github.com/k8s-mooring/mooring/internal/patch"
 	"github.com/k8s-mooring/mooring/test/e2e/lab"
 	"github.com/k8s-mooring/mooring/test/objects"
 )
@@ -148,6 +150,17 @@ func (s *stack) addPod(i int, withDisk bool) error {
 
 func (s *stack) removePod(i int) error {
 	return s.Client.CoreV1().Pods(fake.Namespace).Delete(s.T.Context(), disk(i), *metav1.NewDeleteOptions(0))
+}
+
+// lose makes a node Unreachable with these disks in use. With no Lease, Ready=Unknown is enough.
+func (s *stack) lose(node string, disks ...string) error {
+	var inUse []v1.UniqueVolumeName
+	for _, name := range disks {
+		inUse = append(inUse, mooring.UniqueName(fake.Driver, name))
+	}
+	status := fmt.Appendf(nil, `{"status":{"conditions":[{"type":"Ready","status":"Unknown"}],"volumesInUse":%s}}`, patch.JSON(inUse))
+	_, err := s.Client.CoreV1().Nodes().Patch(s.T.Context(), node, types.MergePatchType, status, metav1.PatchOptions{}, "status")
+	return err
 }
 
 // awaitMountable waits until exactly n volumes have a VolumeAttachment, all attached and advertised.
