@@ -35,7 +35,7 @@ func (c *Cache) SetVolumeAttachment(va *storagev1.VolumeAttachment, now time.Tim
 			a.Withdrawn = now
 		}
 		if !r.Attached { // until now, another leader could begin an Attach
-			a.listing.suspect(now)
+			a.listing.suspect(now.Add(listingLag))
 		}
 	}
 	return changed

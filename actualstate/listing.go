@@ -36,7 +36,7 @@ const (
 	listingsToAgree = 2
 	// listingLag is how long after an Attach a listing that has never shown it may only be behind.
 	listingLag = 30 * time.Second
-	// lateAttach is how long after it has timed out an Attach may still take effect.
+	// lateAttach is how long an Attach may still take effect, after an error that says that it may be under way.
 	lateAttach = 5 * time.Minute
 	// callInFlight is a number that no listing reaches.
 	callInFlight = math.MaxUint32
@@ -71,7 +71,9 @@ func (s *sightings) restart(settled uint32) {
 
 func (s *sightings) expect(by time.Time) { s.shownBy = alarm.Later(s.shownBy, by) }
 
-func (s *sightings) suspect(now time.Time) { s.doubtUntil, s.proofs = now.Add(listingLag), 0 }
+func (s *sightings) suspect(until time.Time) {
+	s.doubtUntil, s.proofs = alarm.Later(s.doubtUntil, until), 0
+}
 
 func (s *sightings) attached(repeated, justDetached bool, err error, now time.Time) {
 	switch s.repeated, s.arrived = repeated, false; {
@@ -79,8 +81,10 @@ func (s *sightings) attached(repeated, justDetached bool, err error, now time.Ti
 		s.shownBy, s.doubtUntil, s.arrived = now.Add(listingLag), time.Time{}, !repeated && !justDetached
 	case errors.Is(err, context.DeadlineExceeded):
 		s.expect(now.Add(lateAttach))
+	case errors.Is(err, mooring.ErrMachineBusy): // as a driver that dies during the call also answers
+		s.suspect(now.Add(lateAttach))
 	case !errors.Is(err, mooring.ErrMachineUnknown):
-		s.suspect(now)
+		s.suspect(now.Add(listingLag))
 	}
 }
 

@@ -89,6 +89,7 @@ func TestWhenAnAbsenceIsCredible(t *testing.T) {
 	for want, cases := range map[actualstate.Absence]map[string]*listed{
 		actualstate.Absent: {
 			"long after a repeated Attach timed out": seen().attach(context.DeadlineExceeded).after(5 * time.Minute).list().list(),
+			"long after one was refused as busy":     seen().attach(mooring.ErrMachineBusy).after(5 * time.Minute).list().list(),
 			"missing twice":                          seen().list().list(),
 			"on another node":                        seen().list("i-n1").list("", "i-n1"),
 			"twice after a failed Detach":            seen().detach(errFailed).list().list(),
@@ -96,7 +97,8 @@ func TestWhenAnAbsenceIsCredible(t *testing.T) {
 			"30 s after an Attach that failed":       seen().attach(errFailed).after(30 * time.Second).list().list(),
 		},
 		actualstate.AbsentUnlessJustAttached: {
-			"after an Attach that failed": seen().attach(errFailed).after(29 * time.Second).list().after(time.Second).list(),
+			"after an Attach that failed":     seen().attach(errFailed).after(29 * time.Second).list().after(time.Second).list(),
+			"after one that may be under way": seen().attach(mooring.ErrMachineBusy).attach(errFailed).after(4 * time.Minute).list().list(),
 		},
 		actualstate.AbsentIfUnmounted: {
 			"only another volume was seen":          newListed().listOther().after(30 * time.Second).listOther().listOther(),

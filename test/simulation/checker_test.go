@@ -63,11 +63,11 @@ type nodeTruth struct {
 
 // checker knows the truth from the fake's own stream of changes and from the calls that it sees.
 type checker struct {
-	// contractBroken excuses S1 and S3 from then on.
-	contractBroken bool
-	cloud          *fake.Cloud
-	lease          time.Duration
-	began          time.Time
+	// landsLate has the Attaches that may take effect after their record has gone. Any excuses S1 and S3 from then on.
+	landsLate []route
+	cloud     *fake.Cloud
+	lease     time.Duration
+	began     time.Time
 
 	mu          sync.Mutex
 	nodes       map[string]*nodeTruth
@@ -132,7 +132,7 @@ func (c *checker) log(format string, args ...any) {
 }
 
 func (c *checker) breach(format string, args ...any) {
-	if c.contractBroken && (strings.HasPrefix(format, "S1") || strings.HasPrefix(format, "S3")) {
+	if len(c.landsLate) > 0 && (strings.HasPrefix(format, "S1") || strings.HasPrefix(format, "S3")) {
 		return
 	}
 	c.log("!!! "+format, args...)
@@ -367,7 +367,9 @@ func (c *checker) checkRecorded(r route, e *exposure) {
 	// A Detach that can never succeed may be given up, but only if the volume is in truth off the machine for good.
 	if e.detachFailed && (e.calling == 0 && e.cameToNothing || !slices.Contains(c.cloud.Disks(r.machine), r.handle)) {
 		// An Attach that lands after a later call has returned breaks the backend's contract, which S1 and S3 assume.
-		c.contractBroken = c.contractBroken || e.calling > 0 || c.cloud.MayHave(r.handle, r.machine)
+		if e.calling > 0 || c.cloud.MayHave(r.handle, r.machine) {
+			c.landsLate = append(c.landsLate, r)
+		}
 		delete(c.exposed, r)
 		return
 	}

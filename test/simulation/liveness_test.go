@@ -109,12 +109,22 @@ func (w *world) unsettled() string {
 			case w.drifted && w.isFull(node):
 			case wanted && live[node] && w.resolves(handle) && (!there || !w.isUsable(handle, node)):
 				return fmt.Sprintf("L1: %s is wanted on %s, is not usable there, and waits for nothing", handle, node)
+			case there && !wanted && w.landedLate(handle, node):
 			case there && !wanted && !w.isRequested(handle, node) && !slices.ContainsFunc(pods, func(pod *v1.Pod) bool { return lingers(pod, handle, node, live) }):
 				return fmt.Sprintf("L1: %s is on %s, is not wanted there, and waits for nothing", handle, node)
 			}
 		}
 	}
 	return ""
+}
+
+// landedLate is true of a volume that came to a machine after its record had gone. Mooring only reports that.
+func (w *world) landedLate(handle, node string) (late bool) {
+	r := route{handle: handle, machine: w.cluster.MachineID(node)}
+	w.checker.locked(func() {
+		late = slices.Contains(w.checker.landsLate, r) && w.checker.records[recordName(handle, node)] == nil
+	})
+	return late
 }
 
 func (w *world) isUnclaimed(handle, node string) (unclaimed bool) {

@@ -143,7 +143,7 @@ func (w *world) close() verdict {
 	if joined, ok := w.cluster.Close().(interface{ Unwrap() []error }); ok {
 		for _, err := range joined.Unwrap() {
 			// The checker judges overlap for each process, and mounts with allowance for slow requests.
-			if v, ok := errors.AsType[fake.Violation](err); !ok || v.Kind != fake.OverlappingCalls && !w.isRevivalRace(v) && (v.Kind != fake.TwoWriters || !w.checker.contractBroken) {
+			if v, ok := errors.AsType[fake.Violation](err); !ok || v.Kind != fake.OverlappingCalls && !w.isRevivalRace(v) && (v.Kind != fake.TwoWriters || len(w.checker.landsLate) == 0) {
 				w.fail("%v", err)
 			}
 		}
