@@ -1,7 +1,6 @@
 package actualstate
 
 import (
-	"iter"
 	"slices"
 	"strings"
 	"time"
@@ -54,7 +53,7 @@ func (c *Cache) shareStrings(r *Record) {
 		}
 	}
 	node := c.machines.Present(r.Node)
-	share(&r.Handle, c.handles[r.PersistentVolume])
+	share(&r.Handle, c.volumes[r.PersistentVolume].handle)
 	share(&r.Saved.Handle, r.Handle)
 	share(&r.AnnotatedNodeID, node.NodeID)
 	share(&r.Saved.NodeID, r.AnnotatedNodeID)
@@ -76,34 +75,31 @@ func (c *Cache) SetPersistentVolume(pv *v1.PersistentVolume) []mooring.Placement
 	if !ok || volume.Driver != c.driver {
 		return c.DeletePersistentVolume(pv.Name)
 	}
-	c.handles[pv.Name] = volume.Handle
+	c.changeVolume(pv.Name, func(known *persistentVolume) { known.handle = volume.Handle })
 	var changed []mooring.Placement
-	for _, earlier := range slices.Collect(c.recordsByVolume.Values(pv.Name)) {
-		if earlier.Kind == Unidentified {
-			r := *earlier
-			c.identify(&r, nil)
-			changed = append(changed, c.swap(earlier, &r)...)
-		}
+	for _, earlier := range slices.Collect(c.unidentified.Values(pv.Name)) {
+		r := *earlier
+		c.identify(&r, nil)
+		changed = append(changed, c.swap(earlier, &r)...)
 	}
 	return c.of(volume.Handle, changed)
 }
 
 // DeletePersistentVolume removes a PV. Records that it identified stay identified.
 func (c *Cache) DeletePersistentVolume(name string) []mooring.Placement {
-	handle, known := c.handles[name]
-	if !known {
-		return nil
-	}
-	delete(c.handles, name)
+	handle := c.volumes[name].handle
+	c.changeVolume(name, func(known *persistentVolume) { known.handle = "" })
 	return c.of(handle, nil)
 }
 
 // UnidentifiedHolder returns a claimed record whose name shows that it is for this
 // volume, although its PV is gone. It is almost always nil.
 func (c *Cache) UnidentifiedHolder(handle string) *Record {
-	for _, r := range c.unidentified {
-		if r.Claimed() && strings.HasPrefix(r.Name, mooring.AttachmentName(c.driver, handle, r.Node)) {
-			return r
+	for pv := range c.unidentified.Keys() {
+		for r := range c.unidentified.Values(pv) {
+			if r.Claimed() && strings.HasPrefix(r.Name, mooring.AttachmentName(c.driver, handle, r.Node)) {
+				return r
+			}
 		}
 	}
 	return nil
@@ -131,11 +127,8 @@ func (c *Cache) swap(old, next *Record) (changed []mooring.Placement) {
 
 func (c *Cache) unfile(old, next *Record) {
 	delete(c.records, old.Name)
-	delete(c.unidentified, old.Name)
-	c.recordsByVolume.Remove(old.PersistentVolume, old)
-	if old.PersistentVolume == "" || c.recordsByVolume.Len(old.PersistentVolume) == 0 {
-		c.volumesByHandle.Remove(old.Handle, sourceOf(old))
-	}
+	c.unidentified.Remove(old.PersistentVolume, old)
+	c.removeSource(old)
 	c.counts[old.Phase()]--
 	c.reports.touch(old.Handle)
 
@@ -155,12 +148,11 @@ func (c *Cache) unfile(old, next *Record) {
 
 func (c *Cache) file(r, old *Record) {
 	c.records[r.Name] = r
-	c.recordsByVolume.Add(r.PersistentVolume, r)
-	c.volumesByHandle.Add(r.Handle, sourceOf(r))
+	c.addSource(r)
 	c.counts[r.Phase()]++
 	c.reports.touch(r.Handle)
 	if r.Kind == Unidentified {
-		c.unidentified[r.Name] = r
+		c.unidentified.Add(r.PersistentVolume, r)
 	}
 	a := c.attachments.Get(r.Placement)
 	if a == nil {
@@ -178,32 +170,6 @@ func (c *Cache) file(r, old *Record) {
 	}
 }
 
-// source is what a record describes its volume by: a PV, or else a spec of its own.
-type source struct{ volume, inlineIn string }
-
-func sourceOf(r *Record) source {
-	if r.PersistentVolume == "" {
-		return source{inlineIn: r.Name}
-	}
-	return source{volume: r.PersistentVolume}
-}
-
-// Sources yields one record for each PV, or inline spec, by which the volume's records describe it.
-func (c *Cache) Sources(handle string) iter.Seq[*Record] {
-	return func(yield func(*Record) bool) {
-		for s := range c.volumesByHandle.Values(handle) {
-			r, _ := c.recordsByVolume.First(s.volume)
-			if s.inlineIn != "" {
-				r = c.records[s.inlineIn]
-			}
-			// A PV can be made anew for another handle while records of the old one remain.
-			if r != nil && r.Handle == handle && !yield(r) {
-				return
-			}
-		}
-	}
-}
-
 func (c *Cache) dropLost(p mooring.Placement) {
 	delete(c.lost, p)
 	if a := c.attachments.Get(p); a != nil {
@@ -214,8 +180,6 @@ func (c *Cache) dropLost(p mooring.Placement) {
 
 func (c *Cache) dropIfEmpty(p mooring.Placement) {
 	if a := c.attachments.Get(p); a.Main == nil && len(a.Others) == 0 {
-		if c.attachments.Delete(p); !c.attachments.HasHandle(p.Handle) {
-			c.volumesByHandle.Clear(p.Handle)
-		}
+		c.attachments.Delete(p)
 	}
 }

@@ -28,25 +28,22 @@ type Cache struct {
 	translator mooring.Translator
 
 	records     map[string]*Record // by VolumeAttachment name
-	attachments placements.Map[*Attachment]
-	handles     map[string]string // by PV name
+	attachments placements.Map[*Attachment, *source]
+	volumes     map[string]persistentVolume // by PV name
 	counts      map[Phase]int
 
-	recordsByVolume index.Index[string, *Record]
-	volumesByHandle index.Index[string, source]
-	unidentified    map[string]*Record
-	lost            map[mooring.Placement]struct{}
+	unidentified index.Index[string, *Record] // by PV name
+	lost         map[mooring.Placement]struct{}
 }
 
 // New returns an empty Cache. The translator is for migrated in-tree volumes, and may be nil.
 func New(driver string, translator mooring.Translator) *Cache {
 	c := &Cache{
 		nodeTable: newNodeTable(driver), finalizer: record.Finalizer(driver), translator: translator,
-		records:      map[string]*Record{},
-		handles:      map[string]string{},
-		counts:       map[Phase]int{},
-		unidentified: map[string]*Record{},
-		lost:         map[mooring.Placement]struct{}{},
+		records: map[string]*Record{},
+		volumes: map[string]persistentVolume{},
+		counts:  map[Phase]int{},
+		lost:    map[mooring.Placement]struct{}{},
 	}
 	c.reports = Reports{cache: c, detached: map[mooring.Placement]time.Time{}}
 	return c
@@ -87,11 +84,6 @@ func (c *Cache) Attachment(p mooring.Placement) *Attachment { return c.attachmen
 
 // Record returns the VolumeAttachment of this name, or nil.
 func (c *Cache) Record(name string) *Record { return c.records[name] }
-
-// Names reports whether any of the driver's VolumeAttachments names the PV.
-func (c *Cache) Names(persistentVolume string) bool {
-	return c.recordsByVolume.Len(persistentVolume) > 0
-}
 
 // Nodes yields the nodes on which the volume has a record.
 func (c *Cache) Nodes(handle string) iter.Seq[string] { return c.attachments.NodesOf(handle) }

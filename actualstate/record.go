@@ -169,7 +169,7 @@ func (c *Cache) identify(r, earlier *Record) {
 	case r.Inline != nil:
 		r.Handle = r.Inline.Handle
 	default:
-		r.Handle = c.handles[r.PersistentVolume]
+		r.Handle = c.volumes[r.PersistentVolume].handle
 	}
 	expected := mooring.AttachmentName(c.driver, r.Handle, r.Node)
 	switch {

@@ -159,6 +159,8 @@ func TestEachSourceOfAVolumesRecordsIsYieldedOnce(t *testing.T) {
 	add("another disk", "n5", "pv")
 	cache.DeleteVolumeAttachment(second)
 	expectSources("")
+	add("data", "n6", "pv") // behind a record of the disk that a PV of this name once was
+	expectSources("", "pv")
 }
 
 func TestWhatHasNoRecordOrNoNodeIsIgnored(t *testing.T) {

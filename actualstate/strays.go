@@ -1,7 +1,6 @@
 package actualstate
 
 import (
-	"maps"
 	"slices"
 	"sync"
 
@@ -51,7 +50,13 @@ func (rs *Reports) findStrays(listed map[string][]string, nodesByID func() map[s
 
 // knownHandles returns a test for the volumes that have a record or a PV. It goes through the PVs at most once.
 func (c *Cache) knownHandles() func(handle string) bool {
-	ofVolumes := sync.OnceValue(func() sets.Set[string] { return sets.New(slices.Collect(maps.Values(c.handles))...) })
+	ofVolumes := sync.OnceValue(func() sets.Set[string] {
+		handles := make(sets.Set[string], len(c.volumes))
+		for _, pv := range c.volumes {
+			handles.Insert(pv.handle)
+		}
+		return handles.Delete("")
+	})
 	return func(handle string) bool { return c.attachments.HasHandle(handle) || ofVolumes().Has(handle) }
 }
 

@@ -17,7 +17,6 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/k8s-mooring/mooring"
-	"github.com/k8s-mooring/mooring/internal/index"
 	"github.com/k8s-mooring/mooring/internal/placements"
 	"github.com/k8s-mooring/mooring/internal/record"
 )
@@ -60,10 +59,9 @@ type Cache struct {
 	// driverFencing is the CSIDriver's annotation.
 	driverFencing Fencing
 
-	usesByClaim     index.Index[types.NamespacedName, *use]
-	usesByPlacement placements.Map[[]*use]
-	claimsByVolume  index.Index[string, types.NamespacedName]
-	volumesByHandle index.Index[string, *Volume]
+	usesByPlacement placements.Map[[]*use, *Volume]
+	// unresolved counts the uses on each node whose claim leads to no PV.
+	unresolved map[string]int
 }
 
 // AnyDriver makes a Cache that only serves [Cache.Uses], for the volumes of every driver.
@@ -73,12 +71,13 @@ const AnyDriver = ""
 func New(driver string, translator mooring.Translator) *Cache {
 	return &Cache{
 		driver: driver, translator: translator,
-		pods:    map[types.NamespacedName]*pod{},
-		claims:  map[types.NamespacedName]claim{},
-		volumes: map[string]*Volume{},
-		managed: map[string]types.UID{},
-		vacated: map[mooring.Placement]time.Time{},
-		classes: map[string]class{},
+		pods:       map[types.NamespacedName]*pod{},
+		claims:     map[types.NamespacedName]*claim{},
+		volumes:    map[string]*persistentVolume{},
+		unresolved: map[string]int{},
+		managed:    map[string]types.UID{},
+		vacated:    map[mooring.Placement]time.Time{},
+		classes:    map[string]class{},
 	}
 }
 
@@ -126,8 +125,8 @@ func (c *Cache) setDriver(name string, noAttach bool, fencing Fencing) []mooring
 // describedBy returns the placements of the volumes that match. A volume
 // that no pod uses may still have a record, so it is there with no node.
 func (c *Cache) describedBy(match func(*Volume) bool) (changed []mooring.Placement) {
-	for handle := range c.volumesByHandle.Keys() {
-		if !slices.ContainsFunc(slices.Collect(c.volumesByHandle.Values(handle)), match) {
+	for handle := range c.usesByPlacement.Handles() {
+		if !slices.ContainsFunc(slices.Collect(c.usesByPlacement.Descriptions(handle)), match) {
 			continue
 		}
 		changed = append(changed, mooring.Placement{Handle: handle})
@@ -162,11 +161,11 @@ func (c *Cache) Used(p mooring.Placement) bool { return len(c.usesByPlacement.Ge
 // What such a pod wants is unknown, which is not the same as nothing.
 func (c *Cache) Unresolved(node string, claim types.NamespacedName) iter.Seq[*Pod] {
 	return func(yield func(*Pod) bool) {
-		if _, resolved := c.boundTo(claim); resolved && c.claims[claim].owner == "" {
+		if c.unresolved[node] == 0 || c.claims[claim] == nil {
 			return
 		}
-		for u := range c.usesByClaim.Values(claim) {
-			if _, resolved := c.resolve(u); !resolved && u.pod.node == node && !yield(&u.pod.Pod) {
+		for u := range c.claims[claim].uses.Values() {
+			if !u.resolved && u.pod.node == node && !yield(&u.pod.Pod) {
 				return
 			}
 		}
@@ -177,7 +176,7 @@ func (c *Cache) Unresolved(node string, claim types.NamespacedName) iter.Seq[*Po
 // and whether a pod uses that description. There is almost always one.
 func (c *Cache) Volumes(handle string) iter.Seq2[*Volume, bool] {
 	return func(yield func(*Volume, bool) bool) {
-		for v := range c.volumesByHandle.Values(handle) {
+		for v := range c.usesByPlacement.Descriptions(handle) {
 			if !yield(v, v.uses > 0) {
 				return
 			}

@@ -4,10 +4,13 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"reflect"
 	"slices"
 	"testing"
 	"time"
 
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -189,21 +192,60 @@ type model struct {
 	nodes   map[string]bool
 }
 
-func (m model) wanting(p mooring.Placement) (names []string) {
+// boundTo returns nil for a claim that leads to no PV.
+func (m model) boundTo(name string) *v1.CSIPersistentVolumeSource {
+	claim := m.claims[name]
+	if claim == nil || claim.Status.Phase != v1.ClaimBound {
+		return nil
+	}
+	pv := m.volumes[claim.Spec.VolumeName]
+	if pv == nil || pv.Spec.CSI.Driver == driver && pv.Spec.ClaimRef.UID != claim.UID {
+		return nil
+	}
+	return pv.Spec.CSI
+}
+
+func (m model) podsOn(node string, match func(claim string) bool) (names []string) {
 	for name, pod := range m.pods {
-		if pod.Spec.NodeName == p.Node && m.nodes[p.Node] && slices.ContainsFunc(pod.Spec.Volumes, func(v v1.Volume) bool {
-			claim := m.claims[v.PersistentVolumeClaim.ClaimName]
-			if claim == nil || claim.Status.Phase != v1.ClaimBound {
-				return false
-			}
-			pv := m.volumes[claim.Spec.VolumeName]
-			return pv != nil && pv.Spec.ClaimRef.UID == claim.UID && pv.Spec.CSI.Driver == driver && pv.Spec.CSI.VolumeHandle == p.Handle
-		}) {
+		if pod.Spec.NodeName == node && slices.ContainsFunc(pod.Spec.Volumes, func(v v1.Volume) bool { return match(v.PersistentVolumeClaim.ClaimName) }) {
 			names = append(names, name)
 		}
 	}
 	slices.Sort(names)
 	return names
+}
+
+func (m model) wanting(p mooring.Placement) []string {
+	return m.podsOn(p.Node, func(claim string) bool {
+		source := m.boundTo(claim)
+		return m.nodes[p.Node] && source != nil && source.Driver == driver && source.VolumeHandle == p.Handle
+	})
+}
+
+func (m model) checkUnresolved(t *testing.T, c *desiredstate.Cache, node, claim string) {
+	t.Helper()
+	got := map[string]bool{}
+	for pod := range c.Unresolved(node, key(claim)) {
+		got[pod.Name] = true
+	}
+	if want := m.podsOn(node, func(named string) bool { return named == claim && m.boundTo(claim) == nil }); !slices.Equal(slices.Sorted(maps.Keys(got)), want) {
+		t.Fatalf("claim %s on %s is unresolved for %v, want %v", claim, node, got, want)
+	}
+}
+
+// checkForgets deletes every object, and expects nothing to be left of them.
+func checkForgets(t *testing.T, c *desiredstate.Cache) {
+	t.Helper()
+	for i := range 3 {
+		c.DeleteClaim(key(fmt.Sprint("c", i)))
+		c.DeletePersistentVolume(fmt.Sprint("c", i))
+		c.DeletePod(key(fmt.Sprint("p", i)), now)
+		c.DeleteNode(fmt.Sprint("n", i))
+	}
+	c.Sweep(now.Add(time.Second))
+	if left := cmp.Diff(desiredstate.New(driver, nil), c, cmp.Exporter(func(reflect.Type) bool { return true }), cmpopts.EquateEmpty()); left != "" {
+		t.Fatalf("an empty cache holds:\n%s", left)
+	}
 }
 
 // change applies one random event to both. A Set may hide a delete and a create.
@@ -262,8 +304,10 @@ func TestAnyOrderOfEventsMatchesTheModelAndReportsWhatChanged(t *testing.T) {
 				if used := cache.Used(p); used != slices.Contains(slices.Collect(cache.Nodes(p.Handle)), p.Node) || used != slices.Contains(slices.Collect(cache.On(p.Node)), p) {
 					t.Fatalf("seed %d, step %d, %v: the indexes disagree", seed, step, p)
 				}
+				m.checkUnresolved(t, cache, p.Node, fmt.Sprint("c", i/3))
 				before[p] = got
 			}
 		}
+		checkForgets(t, cache)
 	}
 }

@@ -9,13 +9,27 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/k8s-mooring/mooring"
+	"github.com/k8s-mooring/mooring/internal/index"
 )
 
-// claim is a claim in phase Bound.
+// claim is what is known under a claim's name, while that is Bound or a pod names it.
 type claim struct {
-	uid    types.UID
-	owner  types.UID
-	volume string
+	binding
+	uses index.Set[*use]
+}
+
+// binding is zero unless the claim's phase is Bound.
+type binding struct {
+	uid, owner types.UID
+	boundTo    *persistentVolume
+}
+
+// persistentVolume is what is known under a PV's name, while that exists or a claim is bound to it.
+type persistentVolume struct {
+	name string
+	// volume is nil if it does not exist.
+	volume *Volume
+	claims index.Set[*claim]
 }
 
 // SetClaim adds or updates a claim.
@@ -24,24 +38,48 @@ func (c *Cache) SetClaim(object *v1.PersistentVolumeClaim) []mooring.Placement {
 	if object.Status.Phase != v1.ClaimBound || object.Spec.VolumeName == "" {
 		return c.DeleteClaim(key)
 	}
-	next := claim{uid: object.UID, volume: object.Spec.VolumeName}
+	next := binding{uid: object.UID, boundTo: c.openVolume(object.Spec.VolumeName)}
 	if owner := metav1.GetControllerOfNoCopy(object); owner != nil {
 		next.owner = owner.UID
 	}
-	if c.claims[key] == next {
-		return nil
-	}
-	c.claimsByVolume.Remove(c.claims[key].volume, key)
-	c.claims[key] = next
-	c.claimsByVolume.Add(next.volume, key)
-	return c.relink(key, nil)
+	return c.bind(key, next)
 }
 
 // DeleteClaim removes a claim.
 func (c *Cache) DeleteClaim(key types.NamespacedName) []mooring.Placement {
-	c.claimsByVolume.Remove(c.claims[key].volume, key)
-	delete(c.claims, key)
-	return c.relink(key, nil)
+	return c.bind(key, binding{})
+}
+
+func (c *Cache) bind(key types.NamespacedName, next binding) []mooring.Placement {
+	known := c.openClaim(key)
+	defer c.closeClaim(key, known)
+	if known.binding == next {
+		return nil
+	}
+	if old := known.boundTo; old != nil && old != next.boundTo {
+		old.claims.Remove(known)
+		c.closeVolume(old)
+	}
+	if known.binding = next; next.boundTo != nil {
+		next.boundTo.claims.Add(known)
+	}
+	return c.relink(known, nil)
+}
+
+func (c *Cache) openClaim(key types.NamespacedName) *claim {
+	known := c.claims[key]
+	if known == nil {
+		known = &claim{}
+		c.claims[key] = known
+	}
+	return known
+}
+
+// closeClaim forgets a name that nothing needs.
+func (c *Cache) closeClaim(key types.NamespacedName, known *claim) {
+	if known.boundTo == nil && known.uses.Len() == 0 {
+		delete(c.claims, key)
+	}
 }
 
 const annotationProvisionedBy = "pv.kubernetes.io/provisioned-by"
@@ -51,59 +89,78 @@ var foreign, foreignReadOnly = &Volume{}, &Volume{ReadOnly: true}
 
 // SetPersistentVolume adds or updates a PV, of any driver.
 func (c *Cache) SetPersistentVolume(pv *v1.PersistentVolume) []mooring.Placement {
-	c.dropVolume(pv.Name)
-	volume, isCSI := mooring.VolumeOf(pv, c.translator)
-	switch {
-	case isCSI && c.owns(volume):
-		volume.Driver = cmp.Or(c.driver, volume.Driver) // one copy of the name for all volumes
-		_, provisioned := pv.Annotations[annotationProvisionedBy]
-		v := &Volume{Volume: volume, Deleting: pv.DeletionTimestamp != nil, provisioned: provisioned}
-		if ref := pv.Spec.ClaimRef; ref != nil {
-			v.Claim, v.claimUID = types.NamespacedName{Namespace: ref.Namespace, Name: ref.Name}, ref.UID
-		}
-		v.class = unique.Make(cmp.Or(pv.Annotations[v1.BetaStorageClassAnnotation], pv.Spec.StorageClassName)).Value()
-		c.volumes[pv.Name] = v
-		c.volumesByHandle.Add(v.Handle, v)
-	case volume.ReadOnly:
-		c.volumes[pv.Name] = foreignReadOnly
-	default:
-		c.volumes[pv.Name] = foreign
-	}
-	return c.relinkVolume(pv.Name)
+	return c.setVolume(pv.Name, c.volumeOf(pv))
 }
 
 // DeletePersistentVolume removes a PV.
 func (c *Cache) DeletePersistentVolume(name string) []mooring.Placement {
-	c.dropVolume(name)
-	return c.relinkVolume(name)
+	return c.setVolume(name, nil)
 }
 
-func (c *Cache) dropVolume(name string) {
-	if old := c.volumes[name]; old != nil {
-		c.volumesByHandle.Remove(old.Handle, old)
+func (c *Cache) volumeOf(pv *v1.PersistentVolume) *Volume {
+	volume, isCSI := mooring.VolumeOf(pv, c.translator)
+	switch {
+	case isCSI && c.owns(volume):
+	case volume.ReadOnly:
+		return foreignReadOnly
+	default:
+		return foreign
 	}
-	delete(c.volumes, name)
+	volume.Driver = cmp.Or(c.driver, volume.Driver) // one copy of the name for all volumes
+	_, provisioned := pv.Annotations[annotationProvisionedBy]
+	v := &Volume{Volume: volume, Deleting: pv.DeletionTimestamp != nil, provisioned: provisioned}
+	if ref := pv.Spec.ClaimRef; ref != nil {
+		v.Claim, v.claimUID = types.NamespacedName{Namespace: ref.Namespace, Name: ref.Name}, ref.UID
+	}
+	v.class = unique.Make(cmp.Or(pv.Annotations[v1.BetaStorageClassAnnotation], pv.Spec.StorageClassName)).Value()
+	return v
 }
 
-func (c *Cache) relinkVolume(name string) (changed []mooring.Placement) {
-	for key := range c.claimsByVolume.Values(name) {
-		changed = c.relink(key, changed)
+func (v *Volume) isOurs() bool { return v != nil && v != foreign && v != foreignReadOnly }
+
+func (c *Cache) setVolume(name string, next *Volume) (changed []mooring.Placement) {
+	known := c.openVolume(name)
+	defer c.closeVolume(known)
+	if old := known.volume; old.isOurs() {
+		c.usesByPlacement.Undescribe(old.Handle, old)
+	}
+	if known.volume = next; next.isOurs() {
+		c.usesByPlacement.Describe(next.Handle, next)
+	}
+	for bound := range known.claims.Values() {
+		changed = c.relink(bound, changed)
 	}
 	return changed
 }
 
+func (c *Cache) openVolume(name string) *persistentVolume {
+	known := c.volumes[name]
+	if known == nil {
+		known = &persistentVolume{name: name}
+		c.volumes[name] = known
+	}
+	return known
+}
+
+// closeVolume forgets a name that nothing needs.
+func (c *Cache) closeVolume(known *persistentVolume) {
+	if known.volume == nil && known.claims.Len() == 0 {
+		delete(c.volumes, known.name)
+	}
+}
+
 // relink resolves every use of a claim again.
-func (c *Cache) relink(key types.NamespacedName, changed []mooring.Placement) []mooring.Placement {
-	for u := range c.usesByClaim.Values(key) {
-		volume, _ := c.resolve(u)
-		if volume == u.volume {
+func (c *Cache) relink(known *claim, changed []mooring.Placement) []mooring.Placement {
+	for u := range known.uses.Values() {
+		volume, resolved := u.resolve()
+		if volume == u.volume && resolved == u.resolved {
 			continue
 		}
 		if u.volume != nil && (volume == nil || volume.Handle != u.volume.Handle) {
 			changed = append(changed, u.placement())
 		}
 		c.unlink(u)
-		u.volume = volume
+		u.volume, u.resolved = volume, resolved
 		c.link(u)
 		if volume != nil {
 			changed = append(changed, u.placement())

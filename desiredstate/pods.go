@@ -25,12 +25,16 @@ type pod struct {
 type use struct {
 	pod       *pod
 	claimName string // empty for an inline volume
+	// claim is what is known under that name. Only a pod that is not in the Cache can have none.
+	claim     *claim
 	ephemeral bool
-	volume    *Volume // nil unless it resolves to a volume of our driver
-	last      *Volume // what it last resolved to, which the pod may still have mounted
+	// resolved is false if the claim leads to no PV.
+	resolved bool
+	volume   *Volume // nil unless it resolves to a volume of our driver
+	last     *Volume // what it last resolved to, which the pod may still have mounted
 }
 
-func (u *use) claim() types.NamespacedName {
+func (u *use) claimKey() types.NamespacedName {
 	return types.NamespacedName{Namespace: u.pod.Namespace, Name: u.claimName}
 }
 
@@ -62,9 +66,10 @@ func (c *Cache) SetPod(object *v1.Pod, now time.Time) []mooring.Placement {
 	for i := range p.uses {
 		u := &p.uses[i]
 		if u.claimName == "" {
-			c.volumesByHandle.Add(u.volume.Handle, u.volume)
+			c.usesByPlacement.Describe(u.volume.Handle, u.volume)
 		} else {
-			c.usesByClaim.Add(u.claim(), u)
+			u.claim = c.openClaim(u.claimKey())
+			u.claim.uses.Add(u)
 		}
 		c.link(u)
 	}
@@ -90,9 +95,10 @@ func (c *Cache) DeletePod(key types.NamespacedName, now time.Time) (changed []mo
 	for i := range p.uses {
 		u := &p.uses[i]
 		if u.claimName == "" {
-			c.volumesByHandle.Remove(u.volume.Handle, u.volume)
+			c.usesByPlacement.Undescribe(u.volume.Handle, u.volume)
 		} else {
-			c.usesByClaim.Remove(u.claim(), u)
+			u.claim.uses.Remove(u)
+			c.closeClaim(u.claimKey(), u.claim)
 		}
 		if c.unlink(u); u.last != nil {
 			left := mooring.Placement{Handle: u.last.Handle, Node: p.node}
@@ -120,7 +126,7 @@ func (c *Cache) Overlooks(object *v1.Pod, handle string, claim types.NamespacedN
 		return false
 	}
 	return slices.ContainsFunc(p.uses, func(u use) bool {
-		return u.volume != nil && u.volume.Handle == handle || u.claim() == claim
+		return u.volume != nil && u.volume.Handle == handle || u.claimKey() == claim
 	})
 }
 
@@ -134,6 +140,9 @@ func (p *pod) placements(to []mooring.Placement) []mooring.Placement {
 }
 
 func (c *Cache) link(u *use) {
+	if !u.resolved {
+		c.unresolved[u.pod.node]++
+	}
 	if u.volume == nil {
 		return
 	}
@@ -144,6 +153,11 @@ func (c *Cache) link(u *use) {
 }
 
 func (c *Cache) unlink(u *use) {
+	if node := u.pod.node; !u.resolved {
+		if c.unresolved[node]--; c.unresolved[node] == 0 {
+			delete(c.unresolved, node)
+		}
+	}
 	if u.volume == nil {
 		return
 	}

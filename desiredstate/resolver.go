@@ -12,8 +12,8 @@ import (
 type resolver struct {
 	driver     string
 	translator mooring.Translator
-	claims     map[types.NamespacedName]claim
-	volumes    map[string]*Volume // by PV name
+	claims     map[types.NamespacedName]*claim
+	volumes    map[string]*persistentVolume // by PV name
 }
 
 // Concerns reports whether a pod could want one of the driver's volumes. It reads no
@@ -33,7 +33,7 @@ func (r *resolver) Concerns(object *v1.Pod) bool {
 func (r *resolver) digest(object *v1.Pod) *pod {
 	p := &pod{node: object.Spec.NodeName, Namespace: object.Namespace, Name: object.Name, UID: object.UID, Created: object.CreationTimestamp.Time}
 	for i := range object.Spec.Volumes {
-		if u, _ := r.follow(p, object, &object.Spec.Volumes[i]); u.claimName != "" || u.volume != nil {
+		if u := r.follow(p, object, &object.Spec.Volumes[i]); u.claimName != "" || u.volume != nil {
 			p.uses = append(p.uses, u)
 		}
 	}
@@ -41,14 +41,15 @@ func (r *resolver) digest(object *v1.Pod) *pod {
 }
 
 // follow leads one entry of a pod's volumes to the driver's volume, if it is one.
-func (r *resolver) follow(p *pod, object *v1.Pod, source *v1.Volume) (u use, resolved bool) {
-	u = use{pod: p, claimName: pods.ClaimName(object, source), ephemeral: source.Ephemeral != nil}
+func (r *resolver) follow(p *pod, object *v1.Pod, source *v1.Volume) use {
+	u := use{pod: p, claimName: pods.ClaimName(object, source), ephemeral: source.Ephemeral != nil}
 	if u.claimName == "" {
-		u.volume = r.inline(source, object.Namespace)
-		return u, true
+		u.volume, u.resolved = r.inline(source, object.Namespace), true
+	} else {
+		u.claim = r.claims[u.claimKey()]
+		u.volume, u.resolved = u.resolve()
 	}
-	u.volume, resolved = r.resolve(&u)
-	return u, resolved
+	return u
 }
 
 func (r *resolver) inline(source *v1.Volume, namespace string) *Volume {
@@ -68,22 +69,14 @@ func (r *resolver) inline(source *v1.Volume, namespace string) *Volume {
 }
 
 // resolve returns a nil volume, and true, for a claim on another driver's PV.
-func (r *resolver) resolve(u *use) (_ *Volume, resolved bool) {
-	if u.ephemeral && r.claims[u.claim()].owner != u.pod.UID {
+func (u *use) resolve() (_ *Volume, resolved bool) {
+	if u.claim == nil || u.claim.boundTo == nil || u.ephemeral && u.claim.owner != u.pod.UID {
 		return nil, false
 	}
-	return r.boundTo(u.claim())
-}
-
-func (r *resolver) boundTo(key types.NamespacedName) (_ *Volume, resolved bool) {
-	bound, ok := r.claims[key]
-	if !ok {
-		return nil, false
-	}
-	switch volume := r.volumes[bound.volume]; {
-	case volume == foreign || volume == foreignReadOnly:
-		return nil, true
-	case volume == nil || volume.claimUID != bound.uid:
+	switch volume := u.claim.boundTo.volume; {
+	case !volume.isOurs():
+		return nil, volume != nil
+	case volume.claimUID != u.claim.uid:
 		return nil, false
 	default:
 		return volume, true

@@ -32,13 +32,15 @@ func (r *resolver) Uses(object *v1.Pod) (uses []Use) {
 		if pods.NodeLocal(source) {
 			continue
 		}
-		u, resolved := r.follow(p, object, source)
-		use := Use{Source: source, Volume: u.volume, Unresolved: !resolved}
+		u := r.follow(p, object, source)
+		use := Use{Source: source, Volume: u.volume, Unresolved: !u.resolved, ReadOnly: u.resolved && mountsReadOnly(source)}
 		if u.claimName != "" {
-			use.Claim, use.PersistentVolume = u.claim(), r.claims[u.claim()].volume
+			use.Claim = u.claimKey()
 		}
-		pv := r.volumes[use.PersistentVolume]
-		use.ReadOnly = resolved && (pv != nil && pv.ReadOnly || mountsReadOnly(source))
+		if u.claim != nil && u.claim.boundTo != nil {
+			use.PersistentVolume = u.claim.boundTo.name
+			use.ReadOnly = use.ReadOnly || u.resolved && u.claim.boundTo.volume.ReadOnly
+		}
 		uses = append(uses, use)
 	}
 	return uses

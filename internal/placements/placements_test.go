@@ -8,6 +8,8 @@ import (
 	"slices"
 	"testing"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/internal/placements"
 )
@@ -23,8 +25,8 @@ func sorted[T any](values iter.Seq[T]) (texts []string) {
 
 func TestAMapAgreesWithAPlainOne(t *testing.T) {
 	random, names := rand.New(rand.NewPCG(1, 2)), []string{"", "a", "b", "c"}
-	var m placements.Map[int]
-	plain := map[mooring.Placement]int{}
+	var m placements.Map[int, int]
+	plain, described := map[mooring.Placement]int{}, map[string]sets.Set[int]{}
 	for step := 1; step <= 2000; step++ {
 		p := mooring.Placement{Handle: names[random.IntN(len(names))], Node: names[random.IntN(len(names))]}
 		if random.IntN(5) < 2 {
@@ -34,8 +36,20 @@ func TestAMapAgreesWithAPlainOne(t *testing.T) {
 			m.Delete(p)
 			delete(plain, p)
 		}
+		if description := random.IntN(3); random.IntN(5) == 0 {
+			m.Describe(p.Handle, description)
+			described[p.Handle] = described[p.Handle].Union(sets.New(description))
+		} else {
+			m.Undescribe(p.Handle, description)
+			described[p.Handle].Delete(description)
+		}
 		of, on, nodesOf := map[mooring.Placement]int{}, map[mooring.Placement]int{}, map[string]bool{}
 		handles, nodes := map[string]bool{}, map[string]bool{}
+		for handle, descriptions := range described {
+			if len(descriptions) > 0 {
+				handles[handle] = true
+			}
+		}
 		for other, value := range plain {
 			if handles[other.Handle], nodes[other.Node] = true, true; other.Handle == p.Handle {
 				of[other], nodesOf[other.Node] = value, true
@@ -45,15 +59,16 @@ func TestAMapAgreesWithAPlainOne(t *testing.T) {
 			}
 		}
 		for method, agrees := range map[string]bool{
-			"Get":       m.Get(p) == plain[p],
-			"Of":        maps.Equal(maps.Collect(m.Of(p.Handle)), of),
-			"NodesOf":   slices.Equal(sorted(m.NodesOf(p.Handle)), sorted(maps.Keys(nodesOf))),
-			"On":        slices.Equal(sorted(m.On(p.Node)), sorted(maps.Keys(on))),
-			"All":       slices.Equal(sorted(m.All()), sorted(maps.Keys(plain))),
-			"Handles":   slices.Equal(sorted(m.Handles()), sorted(maps.Keys(handles))),
-			"Nodes":     slices.Equal(sorted(m.Nodes()), sorted(maps.Keys(nodes))),
-			"HasHandle": m.HasHandle(p.Handle) == handles[p.Handle],
-			"HasNode":   m.HasNode(p.Node) == nodes[p.Node],
+			"Get":          m.Get(p) == plain[p],
+			"Of":           maps.Equal(maps.Collect(m.Of(p.Handle)), of),
+			"NodesOf":      slices.Equal(sorted(m.NodesOf(p.Handle)), sorted(maps.Keys(nodesOf))),
+			"On":           slices.Equal(sorted(m.On(p.Node)), sorted(maps.Keys(on))),
+			"All":          slices.Equal(sorted(m.All()), sorted(maps.Keys(plain))),
+			"Handles":      slices.Equal(sorted(m.Handles()), sorted(maps.Keys(handles))),
+			"Nodes":        slices.Equal(sorted(m.Nodes()), sorted(maps.Keys(nodes))),
+			"HasHandle":    m.HasHandle(p.Handle) == handles[p.Handle],
+			"Descriptions": slices.Equal(sorted(m.Descriptions(p.Handle)), sorted(maps.Keys(described[p.Handle]))),
+			"HasNode":      m.HasNode(p.Node) == nodes[p.Node],
 		} {
 			if !agrees {
 				t.Fatalf("step %d: %s is wrong for %+v among %v", step, method, p, plain)
@@ -63,7 +78,7 @@ func TestAMapAgreesWithAPlainOne(t *testing.T) {
 }
 
 func TestDeletingEachPlacementAsItIsYieldedEmptiesTheMap(t *testing.T) {
-	var m placements.Map[int]
+	var m placements.Map[int, int]
 	for i := range 12 {
 		m.Set(mooring.Placement{Handle: fmt.Sprint(i % 3), Node: fmt.Sprint(i % 4)}, i)
 	}
