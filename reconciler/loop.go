@@ -21,6 +21,9 @@ import (
 	"github.com/k8s-mooring/mooring/internal/waits"
 )
 
+// machinesAtOnce are few enough that their volumes stay in the processor's caches from being found to being decided.
+const machinesAtOnce = 32
+
 // loop is the Controller while it acts. Each of its parts owns its state.
 type loop struct {
 	*Controller
@@ -41,13 +44,10 @@ type loop struct {
 func (l *loop) run(ctx context.Context) {
 	for next := (time.Time{}); pause.Till(ctx, l.config.Clock, next, l.changes.Wake) == nil; {
 		l.changes.Take(func(s *cluster.State, changes cluster.Changes) {
-			decision := s.Plan()
-			for _, v := range byHandle(l.touched(s, changes)) {
-				steps := decision.Around(v.handle, v.nodes...)
-				// Those who wait for a node are told what that one waits for.
-				if l.follow(s, steps) && !steps[0].MultiNode {
-					l.follow(s, decision.Volume(v.handle, v.nodes...))
-				}
+			machines := cluster.Distinct(changes.Machines)
+			l.decide(s, l.touched(s, changes, machines))
+			for some := range slices.Chunk(machines, machinesAtOnce) {
+				l.decide(s, placementsOn(s, some))
 			}
 			l.model.Stranded.Store(len(l.stranded) > 0)
 			for _, job := range l.scheduler.Start(l.model.Rescuing()) {
@@ -59,8 +59,26 @@ func (l *loop) run(ctx context.Context) {
 	}
 }
 
-// touched passes on what concerns whole nodes, and returns the placements to decide.
-func (l *loop) touched(s *cluster.State, c cluster.Changes) []mooring.Placement {
+func (l *loop) decide(s *cluster.State, placements []mooring.Placement) {
+	decision := s.Plan()
+	for _, v := range byHandle(placements) {
+		steps := decision.Around(v.handle, v.nodes...)
+		// Those who wait for a node are told what that one waits for.
+		if l.follow(s, steps) && !steps[0].MultiNode {
+			l.follow(s, decision.Volume(v.handle, v.nodes...))
+		}
+	}
+}
+
+func placementsOn(s *cluster.State, nodes []string) (placements []mooring.Placement) {
+	for _, node := range nodes {
+		placements = append(slices.AppendSeq(placements, s.Placements(node)), s.Actual.Unrecorded(node)...)
+	}
+	return placements
+}
+
+// touched passes on what concerns whole nodes, and returns the single placements to decide.
+func (l *loop) touched(s *cluster.State, c cluster.Changes, machines []string) []mooring.Placement {
 	for p := range l.rechecks.Due(s.Now) {
 		if p.Handle == "" {
 			c.Nodes = append(c.Nodes, p.Node)
@@ -68,13 +86,12 @@ func (l *loop) touched(s *cluster.State, c cluster.Changes) []mooring.Placement 
 			c.Placements = append(c.Placements, p)
 		}
 	}
-	for _, node := range cluster.Distinct(c.Machines) {
-		c.Placements = append(slices.AppendSeq(c.Placements, s.Placements(node)), s.Actual.Unrecorded(node)...)
+	for _, node := range machines {
 		if state := l.board.AnnounceVerdict(s.View, node); state != "" {
 			l.metrics.earlyVerdict(state)
 		}
 	}
-	for _, node := range cluster.Distinct(c.Nodes, c.Machines) {
+	for _, node := range cluster.Distinct(c.Nodes, machines) {
 		l.checkNode(s, node)
 	}
 	for _, node := range c.CSINodes {
