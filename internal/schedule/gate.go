@@ -1,6 +1,7 @@
 package schedule
 
 import (
+	"container/list"
 	"context"
 	"slices"
 	"time"
@@ -26,8 +27,8 @@ const (
 type slots struct {
 	// writing are preparing or finishing, and rescuing are those of them in the rescue lane.
 	writing, rescuing int
-	// writingSince has when each of them entered its phase.
-	writingSince map[*Job]time.Time
+	// recentWriters has the others, oldest first, until they are found to be slow.
+	recentWriters list.List
 	// extraWriters may write beyond those that are enough.
 	extraWriters int
 	// ahead are preparing, or have a place. rescuedPast are the rescues that are not, and will not be again soon.
@@ -49,8 +50,11 @@ type Job struct {
 	machine   *machine
 	lane      laneID
 	phase     phase
-	hasPlace  bool
-	granted   chan struct{}
+	// since is when it entered that. writer is its place in recentWriters, if it has had one.
+	since    time.Time
+	writer   *list.Element
+	hasPlace bool
+	granted  chan struct{}
 	attempt
 	// freedBefore is how many slots the machine had freed when the job began.
 	freedBefore int
@@ -81,12 +85,14 @@ func (s *Scheduler) begin(e *entry, m *machine, lane laneID) *Job {
 // enter is the one place where the counts change.
 func (j *Job) enter(next phase, hasPlace bool) {
 	j.count(-1)
-	j.phase, j.hasPlace = next, hasPlace
+	j.phase, j.hasPlace, j.since = next, hasPlace, j.scheduler.clock.Now()
 	j.count(1)
-	if since := j.scheduler.slots.writingSince; next == preparing || next == finishing {
-		since[j] = j.scheduler.clock.Now()
-	} else {
-		delete(since, j)
+	recent := &j.scheduler.slots.recentWriters
+	if j.writer != nil {
+		recent.Remove(j.writer)
+	}
+	if (next == preparing || next == finishing) && !j.IsRescue() {
+		j.writer = recent.PushBack(j)
 	}
 }
 
@@ -117,7 +123,7 @@ func (j *Job) Acquire(ctx context.Context) error {
 	s := j.scheduler
 	s.mu.Lock()
 	if j.phase == preparing {
-		s.prepared(s.clock.Since(s.slots.writingSince[j]))
+		s.prepared(s.clock.Since(j.since))
 	}
 	j.enter(atGate, false)
 	j.machine.waiting = inOrder(j.machine.waiting, j)

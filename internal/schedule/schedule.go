@@ -121,7 +121,7 @@ func New(limits Limits, clk clock.PassiveClock, wake chan<- struct{}) *Scheduler
 	return &Scheduler{
 		limits: limits, clock: clk, wake: wake, taught: limits.MaxCallsPerNode,
 		entries: map[mooring.Placement]*entry{}, machines: map[string]*machine{},
-		slots:  slots{allowed: limits.MaxCalls, writingSince: map[*Job]time.Time{}},
+		slots:  slots{allowed: limits.MaxCalls},
 		memory: memory{rescued: map[string]time.Time{}, discarded: map[mooring.Placement]discards{}},
 	}
 }

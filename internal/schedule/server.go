@@ -20,18 +20,16 @@ const (
 
 // serverHasRoom reports whether another job that is no rescue may begin to write. If not, it sets the alarm for when one may.
 func (s *Scheduler) serverHasRoom(enough int) bool {
-	var writers int
-	var roomAt time.Time
-	now := s.clock.Now()
-	for j, since := range s.slots.writingSince {
-		if slowAt := since.Add(slowWrite); slowAt.After(now) && !j.IsRescue() {
-			writers, roomAt = writers+1, alarm.Sooner(roomAt, slowAt)
+	recent, now := &s.slots.recentWriters, s.clock.Now()
+	for recent.Len() >= enough {
+		oldest := recent.Front()
+		if slowAt := oldest.Value.(*Job).since.Add(slowWrite); slowAt.After(now) {
+			s.alarms.Put(mooring.Placement{}, slowAt)
+			return false
 		}
+		recent.Remove(oldest)
 	}
-	if writers >= enough {
-		s.alarms.Put(mooring.Placement{}, roomAt)
-	}
-	return writers < enough
+	return true
 }
 
 // prepared learns how many writers the API server can take, from how long one has needed. It settles where a fifth are late.
