@@ -89,8 +89,12 @@ func (c *Controller) look(ctx context.Context, name string, maxAge time.Duration
 			next = c.review(s, name)
 		})
 	}
+	c.model.Read(func(*cluster.State) {
+		for _, held := range next.held {
+			held.toldHold = held.hold
+		}
+	})
 	for _, held := range next.held {
-		c.model.Read(func(*cluster.State) { held.toldHold = held.hold })
 		c.tell(ctx, held.Pod, "FailoverBlocked", held.hold)
 	}
 	return next, nil
@@ -183,8 +187,10 @@ func (c *Controller) deletePod(ctx context.Context, pod *v1.Pod, grace *int64, r
 	if grace == nil && ptr.Deref(pod.Spec.TerminationGracePeriodSeconds, shortGrace) < shortGrace {
 		grace = new(int64(shortGrace))
 	}
-	err := c.model.Client.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, metav1.DeleteOptions{
-		GracePeriodSeconds: grace, Preconditions: &metav1.Preconditions{UID: &pod.UID},
+	err := c.model.InTurn(ctx, func() error {
+		return c.model.Client.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, metav1.DeleteOptions{
+			GracePeriodSeconds: grace, Preconditions: &metav1.Preconditions{UID: &pod.UID},
+		})
 	})
 	if apierr.Gone(err) || apierrors.IsConflict(err) { // a conflict is a namesake
 		return nil

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/http"
 	"os"
 
 	"golang.org/x/sync/errgroup"
@@ -56,10 +55,6 @@ func serve(ctx context.Context, o *options) error {
 	}
 	lease := &tenure{unlimited: !o.election.enabled}
 	config.Wrap(lease.guardWrites)
-	var controller *reconciler.Controller
-	config.Wrap(func(next http.RoundTripper) http.RoundTripper { // outside the guard, which must come after the wait
-		return queueWrites(next, func() bool { return controller.Model().Rescuing() })
-	})
 	client, err := newClient(config, o.qps, o.burst)
 	if err != nil {
 		return err
@@ -73,7 +68,7 @@ func serve(ctx context.Context, o *options) error {
 	o.election.namespace = cmp.Or(o.election.namespace, podNamespace())
 	collector := metrics.New(name)
 	o.controller.Driver, o.controller.Metrics = name, collector
-	controller, err = reconciler.New(client, driver.backend, o.controller)
+	controller, err := reconciler.New(client, driver.backend, o.controller)
 	if err != nil {
 		return err
 	}

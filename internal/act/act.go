@@ -54,8 +54,8 @@ type worker struct {
 	// main and others are the placement's records as of the last decision.
 	main   *actualstate.Record
 	others []*actualstate.Record
-	// movedAt is when this worker sent the write that put the record in motion.
-	movedAt time.Time
+	// sentAt is when this worker sent its last write, and movedAt the one that put the record in motion.
+	sentAt, movedAt time.Time
 	// provedAt is when it began the live reads behind a forced detach.
 	provedAt time.Time
 }

@@ -48,11 +48,10 @@ func (w *worker) prepareAttach() error {
 		return w.Model.RefreshNode(w.ctx, w.job.Node)
 	}
 	// Having seen this record, the watch has also seen every rival record made before it.
-	sent := w.now()
 	if err := w.storeRecord(); err != nil {
 		return err
 	}
-	w.movedAt = sent
+	w.movedAt = w.sentAt
 	w.Model.Read(func(s *cluster.State) { s.Actual.Reports().Claimed(w.job.Placement) })
 	return nil
 }

@@ -56,11 +56,10 @@ func (w *worker) prepareDetach() (due bool, _ error) {
 		}
 	}
 	if !w.main.Deleting {
-		sent := w.now()
 		if err := w.deleteRecord(w.main); err != nil {
 			return false, err
 		}
-		if w.movedAt = sent; !w.stillDue() {
+		if w.movedAt = w.sentAt; !w.stillDue() {
 			return false, nil
 		}
 	}

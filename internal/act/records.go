@@ -28,10 +28,38 @@ func (w *worker) attachments() storageclient.VolumeAttachmentInterface {
 	return w.Model.Client.StorageV1().VolumeAttachments()
 }
 
-// written waits for the watch to deliver a write. If that was to the main record, it becomes w.main.
-func (w *worker) written(verb, name string, stored *storagev1.VolumeAttachment, err error) error {
+// write is one request, which may return no record.
+type write func() (*storagev1.VolumeAttachment, error)
+
+// send makes a write when its turn comes.
+func (w *worker) send(verb, name string, do write) (stored *storagev1.VolumeAttachment, _ error) {
+	if err := w.Model.InTurn(w.ctx, func() (err error) {
+		w.sentAt = w.now()
+		stored, err = do()
+		return err
+	}); err != nil {
+		return nil, fmt.Errorf("%s VolumeAttachment %s: %w", verb, name, err)
+	}
+	return stored, nil
+}
+
+func (w *worker) creating(va *storagev1.VolumeAttachment) write {
+	return func() (*storagev1.VolumeAttachment, error) {
+		return w.attachments().Create(w.ctx, va, metav1.CreateOptions{})
+	}
+}
+
+func (w *worker) patching(name string, change []byte, subresources ...string) write {
+	return func() (*storagev1.VolumeAttachment, error) {
+		return w.attachments().Patch(w.ctx, name, types.MergePatchType, change, metav1.PatchOptions{}, subresources...)
+	}
+}
+
+// store sends a write, and waits for the watch to deliver it. If that was to the main record, it becomes w.main.
+func (w *worker) store(verb, name string, do write) error {
+	stored, err := w.send(verb, name, do)
 	if err != nil {
-		return fmt.Errorf("%s VolumeAttachment %s: %w", verb, name, err)
+		return err
 	}
 	var overtaken bool
 	err = w.Model.Await(w.ctx, w.step.Placement, func(s *cluster.State) bool {
@@ -54,16 +82,14 @@ func (w *worker) written(verb, name string, stored *storagev1.VolumeAttachment, 
 
 func (w *worker) patchRecord(r *actualstate.Record, change patch.Metadata) error {
 	change.ResourceVersion = r.ResourceVersion
-	stored, err := w.attachments().Patch(w.ctx, r.Name, types.MergePatchType, patch.JSON(patch.Merge{Metadata: change}), metav1.PatchOptions{})
-	return w.written("patch", r.Name, stored, err)
+	return w.store("patch", r.Name, w.patching(r.Name, patch.JSON(patch.Merge{Metadata: change})))
 }
 
 // storeRecord creates the main record, or claims and completes the one that exists.
 func (w *worker) storeRecord() error {
 	va := w.step.VolumeAttachment()
 	if w.main == nil {
-		stored, err := w.attachments().Create(w.ctx, va, metav1.CreateOptions{})
-		return w.written("create", va.Name, stored, err)
+		return w.store("create", va.Name, w.creating(va))
 	}
 	change := patch.Metadata{Annotations: map[string]*string{}}
 	for key, value := range va.Annotations {
@@ -80,11 +106,12 @@ func (w *worker) storeRecord() error {
 
 func (w *worker) storeStatus(r *actualstate.Record, attached bool, publishContext map[string]string) error {
 	// The status subresource ignores the rest of the object, and an update costs the server less than a patch.
-	stored, err := w.attachments().UpdateStatus(w.ctx, &storagev1.VolumeAttachment{
-		Name: r.Name, UID: r.UID, ResourceVersion: r.ResourceVersion,
-		Status: storagev1.VolumeAttachmentStatus{Attached: attached, AttachmentMetadata: publishContext},
-	}, metav1.UpdateOptions{})
-	return w.written("set the status of", r.Name, stored, err)
+	return w.store("set the status of", r.Name, func() (*storagev1.VolumeAttachment, error) {
+		return w.attachments().UpdateStatus(w.ctx, &storagev1.VolumeAttachment{
+			Name: r.Name, UID: r.UID, ResourceVersion: r.ResourceVersion,
+			Status: storagev1.VolumeAttachmentStatus{Attached: attached, AttachmentMetadata: publishContext},
+		}, metav1.UpdateOptions{})
+	})
 }
 
 // storeAttached changes the status with no call, so it leaves the publish context as it is.
@@ -104,8 +131,7 @@ func (w *worker) patchStatus(status statusPatch) error {
 		Metadata patch.Metadata `json:"metadata"`
 		Status   statusPatch    `json:"status"`
 	}{patch.Metadata{ResourceVersion: w.main.ResourceVersion}, status})
-	stored, err := w.attachments().Patch(w.ctx, w.main.Name, types.MergePatchType, change, metav1.PatchOptions{}, "status")
-	return w.written("set the status of", w.main.Name, stored, err)
+	return w.store("set the status of", w.main.Name, w.patching(w.main.Name, change, "status"))
 }
 
 // volumeError always has errorCode, so that a merge patch clears an earlier one.
@@ -138,11 +164,12 @@ func (w *worker) storeError(cause error) error {
 }
 
 func (w *worker) deleteRecord(r *actualstate.Record) error {
-	err := w.attachments().Delete(w.ctx, r.Name, metav1.DeleteOptions{
-		Preconditions: &metav1.Preconditions{UID: &r.UID, ResourceVersion: &r.ResourceVersion},
-	})
-	if err != nil {
-		return fmt.Errorf("delete VolumeAttachment %s: %w", r.Name, err)
+	if _, err := w.send("delete", r.Name, func() (*storagev1.VolumeAttachment, error) {
+		return nil, w.attachments().Delete(w.ctx, r.Name, metav1.DeleteOptions{
+			Preconditions: &metav1.Preconditions{UID: &r.UID, ResourceVersion: &r.ResourceVersion},
+		})
+	}); err != nil {
+		return err
 	}
 	return w.awaitRecord(r, func(now *actualstate.Record) bool { return now.Deleting })
 }
@@ -152,8 +179,8 @@ func (w *worker) removeFinalizer(r *actualstate.Record) error {
 	if r.Deleting && len(r.OtherFinalizers) == 0 { // this ends the record, so the server need not work out who owns its fields
 		change.Metadata.ManagedFields = []struct{}{{}}
 	}
-	if _, err := w.attachments().Patch(w.ctx, r.Name, types.MergePatchType, patch.JSON(change), metav1.PatchOptions{}); err != nil {
-		return fmt.Errorf("remove the finalizer of VolumeAttachment %s: %w", r.Name, err)
+	if _, err := w.send("remove the finalizer of", r.Name, w.patching(r.Name, patch.JSON(change))); err != nil {
+		return err
 	}
 	return w.awaitRecord(r, func(now *actualstate.Record) bool { return now.ResourceVersion != r.ResourceVersion })
 }

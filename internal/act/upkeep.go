@@ -84,8 +84,7 @@ func (w *worker) replace() error {
 	bridge.Labels = map[string]string{record.KeyBridge: w.Model.Policy.Driver}
 	bridge.Spec.Attacher = record.BridgeAttacher
 	if !w.lookUp(bridge.Name).Claimed() {
-		stored, err := w.attachments().Create(w.ctx, bridge, metav1.CreateOptions{})
-		if err := w.written("create", bridge.Name, stored, err); err != nil {
+		if err := w.store("create", bridge.Name, w.creating(bridge)); err != nil {
 			return err
 		}
 	}

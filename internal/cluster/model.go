@@ -45,7 +45,8 @@ type Model struct {
 	informers Informers
 	life      life
 	proofs    flight.Group[string, Proof]
-	podLists  chan struct{}
+	// podLists and writes have a token for each that is under way.
+	podLists, writes chan struct{}
 	// rearm wakes the clock's goroutine.
 	rearm chan struct{}
 
@@ -82,16 +83,13 @@ func New(client kubernetes.Interface, backend mooring.Backend, policy plan.Polic
 	return &Model{
 		Client: client, Backend: backend, Policy: policy, Clock: clk, informers: informers,
 		life:  life{synced: make(chan struct{}), stopped: make(chan struct{})},
-		rearm: make(chan struct{}, 1), podLists: make(chan struct{}, maxPodLists),
+		rearm: make(chan struct{}, 1), podLists: make(chan struct{}, maxPodLists), writes: make(chan struct{}, maxWrites),
 		state: State{
 			Desired: desiredstate.New(policy.Driver, translator), Actual: actualstate.New(policy.Driver, translator),
 			Releasable: map[string]struct{}{}, policy: policy, moved: map[mooring.Placement]time.Time{},
 		},
 	}
 }
-
-// Rescuing reports whether a rescue is under way or may be about to begin, so that the API server's queue should be kept short.
-func (m *Model) Rescuing() bool { return m.Rescues.Load() > 0 || m.Stranded.Load() }
 
 // Read calls f with the lock held. It must not block, or use the Model.
 func (m *Model) Read(f func(*State)) {

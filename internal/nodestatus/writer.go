@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
@@ -231,7 +232,11 @@ func (w *Writer) write(name string, mustRead bool) error {
 			return nil
 		}
 		if differs {
-			node, err := w.model.Client.CoreV1().Nodes().Patch(ctx, name, types.MergePatchType, patch.JSON(c), metav1.PatchOptions{}, "status")
+			var node *v1.Node
+			err := w.model.InTurn(ctx, func() (err error) {
+				node, err = w.model.Client.CoreV1().Nodes().Patch(ctx, name, types.MergePatchType, patch.JSON(c), metav1.PatchOptions{}, "status")
+				return err
+			})
 			if err == nil && node.ResourceVersion != c.Metadata.ResourceVersion {
 				w.countWrite(name)
 				return w.model.AwaitNode(ctx, node)

@@ -22,6 +22,7 @@ func BenchmarkLostZone(b *testing.B) {
 	const nodes, lost, disks = 90, 30, 300
 	s := newStackOn(b, sidecar, nodes, disks, fake.CloudConfig{Latency: time.Second}, "--detach-fences", "--failover")
 	s.Must(s.removePod(disks))
+	s.awaitMountable(0)
 	pods, replacements := s.Client.CoreV1().Pods(fake.Namespace), map[string]*v1.Pod{}
 	s.each(disks, func(i int) error {
 		pod := objects.Pod(disk(i), s.node(i%lost), disk(i))
