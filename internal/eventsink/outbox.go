@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// An Event waits at least lag, and up to patience while real work is queued. Then they go one at a time, until that is done.
+	// An Event waits at least lag, and up to patience while real work is queued. Then they go one at a time, a lag apart, until that is done.
 	lag      = 50 * time.Millisecond
 	patience = 10 * time.Second
 	senders  = 8
@@ -63,11 +63,11 @@ func (o *Outbox) Run(ctx context.Context) {
 
 func (o *Outbox) send(ctx context.Context, e Event) {
 	for age := o.clock.Since(e.At); age < lag || o.busy(); age = o.clock.Since(e.At) {
-		if age >= patience && o.overdue.TryLock() {
+		hasTurn := age >= patience && o.overdue.TryLock()
+		if err := pause.For(ctx, o.clock, lag); hasTurn {
 			defer o.overdue.Unlock()
 			break
-		}
-		if pause.For(ctx, o.clock, lag) != nil {
+		} else if err != nil {
 			return
 		}
 	}

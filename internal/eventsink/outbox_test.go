@@ -34,7 +34,8 @@ func TestOverdueEventsGoOneAtATimeUntilTheWorkIsDone(t *testing.T) {
 			}
 		}
 		expect(patience-lag, 0)
-		expect(1500*time.Millisecond, 2)
+		expect(time.Second+5*lag/2, 1)
+		expect(500*time.Millisecond, 2)
 		done.Store(true)
 		expect(2*time.Second, senders)
 	})
