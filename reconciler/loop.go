@@ -35,7 +35,7 @@ type loop struct {
 	board     *waits.Board
 	// rechecks has when a decision changes by itself. A key with no handle stands for the Node.
 	rechecks alarm.Set[mooring.Placement]
-	// stranded has the placements that have a record on a lost machine.
+	// stranded has the placements that have a record on a lost machine, and may soon be rescued.
 	stranded map[mooring.Placement]struct{}
 	running  sync.WaitGroup
 }
@@ -141,7 +141,8 @@ func (l *loop) follow(s *cluster.State, steps []Step) (causeChanged bool) {
 				step.Wait = plan.WaitFor(ReasonAPIError, p.Node, err.Error())
 			}
 		}
-		if delete(l.stranded, p); !step.State.MayBeLive() && s.Actual.Attachment(p).Holder() != nil {
+		// One that cannot be fenced may wait days for an operator, and must not slow every burst meanwhile.
+		if delete(l.stranded, p); !step.State.MayBeLive() && s.Actual.Attachment(p).Holder() != nil && step.Wait.Reason != ReasonCannotFence {
 			l.stranded[p] = struct{}{}
 		}
 		present := s.Actual.Machines().Present(p.Node)

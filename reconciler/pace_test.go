@@ -223,19 +223,26 @@ func TestAnOverloadedAPIServerIsGivenRestAndBlamesNoVolume(t *testing.T) {
 
 func TestABurstKeepsAsManyWritesInFlightAsTheAPIServerAnswersPromptly(t *testing.T) {
 	const volumes = 400
+	lose := func(h *H) { h.Lose("n0") }
+	giveUp := func(h *H) {
+		h.Lose("n0")
+		h.Replace()
+		h.AwaitReason("data", "n0", reconciler.ReasonCannotFence)
+	}
 	for _, c := range []struct {
 		server             string
 		workers            int
 		latency            time.Duration
-		lostNode           bool
+		before             func(*H)
 		least, most, reads int64
 	}{
-		{"quick", volumes, 50 * time.Millisecond, false, reconciler.DefaultMaxCalls, 2 * reconciler.DefaultMaxCalls, 0},
-		{"quick, beside a volume that may need a rescue", volumes, 50 * time.Millisecond, true, 32, 64, 0},
-		{"saturated", 1, 3 * time.Millisecond, false, 45, 100, volumes / 20},
-		{"held up by a webhook", volumes, 5 * time.Second, false, reconciler.DefaultMaxCalls, 2 * reconciler.DefaultMaxCalls, volumes + 1},
+		{"quick", volumes, 50 * time.Millisecond, nil, reconciler.DefaultMaxCalls, 2 * reconciler.DefaultMaxCalls, 0},
+		{"quick, beside a volume that may need a rescue", volumes, 50 * time.Millisecond, lose, 12, 12, 0},
+		{"quick, beside one that waits for an operator", volumes, 50 * time.Millisecond, giveUp, reconciler.DefaultMaxCalls, 2 * reconciler.DefaultMaxCalls, 0},
+		{"saturated", 1, 3 * time.Millisecond, nil, 45, 100, volumes / 20},
+		{"held up by a webhook", volumes, 5 * time.Second, nil, reconciler.DefaultMaxCalls, 2 * reconciler.DefaultMaxCalls, volumes + 1},
 	} {
-		bubble(t, func(h *H) {
+		harness.Bubble(t, harness.NonFencing(), func(h *H) {
 			var mu sync.Mutex
 			var inFlight, most, reads int64
 			count := func(writes, read int64) {
@@ -258,8 +265,8 @@ func TestABurstKeepsAsManyWritesInFlightAsTheAPIServerAnswersPromptly(t *testing
 				return serve()
 			}
 			stop := h.Start(defaults)
-			if h.Running(); c.lostNode {
-				h.Lose("n0")
+			if h.Running(); c.before != nil {
+				c.before(h)
 			}
 			var pods []string
 			for _, node := range []string{"n1", "n2", "n3", "n4"} {
