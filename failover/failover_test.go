@@ -360,6 +360,31 @@ func TestAPodStaysOnANodeThatComesBackWhileItIsBeingTainted(t *testing.T) {
 	})
 }
 
+func TestDeletionsThatWaitForTheirTurnAreDroppedIfTheNodeComesBack(t *testing.T) {
+	cluster(t, func(h *H) {
+		var deletions atomic.Int32
+		h.Link.Intercept = func(r fake.Request, serve func() error) error {
+			if r.Verb == "delete" && r.Resource == "pods" {
+				if time.Sleep(time.Millisecond); deletions.Add(1) == 1 {
+					h.Heal("n0")
+				}
+				time.Sleep(100 * time.Millisecond)
+			}
+			return serve()
+		}
+		database(h)
+		for i := range 30 {
+			name := fmt.Sprint("web", i)
+			h.AddVolume(name)
+			h.AddWorkload(fake.StatefulSet, name, "n0", name)
+			h.AwaitRuns(name+"-0", "n0")
+		}
+		h.Partition("n0")
+		time.Sleep(10 * time.Minute)
+		h.Expect(deletions.Load() == 12, "only those that had been sent, got %d", deletions.Load())
+	})
+}
+
 func TestAHeldPodIsToldWhyWhileTheTaintCannotBeWritten(t *testing.T) {
 	cluster(t, func(h *H) {
 		h.Link.Intercept = func(r fake.Request, serve func() error) error {

@@ -188,6 +188,10 @@ func (c *Controller) deletePod(ctx context.Context, pod *v1.Pod, grace *int64, r
 		grace = new(int64(shortGrace))
 	}
 	err := c.model.InTurn(ctx, func() error {
+		// When a zone is lost the turn can be seconds away, and the node may come back meanwhile.
+		if c.model.Get(func(s *cluster.State) goal { return c.goalOf(s, pod.Spec.NodeName) }) == leaveAlone {
+			return apierr.ErrStale
+		}
 		return c.model.Client.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, metav1.DeleteOptions{
 			GracePeriodSeconds: grace, Preconditions: &metav1.Preconditions{UID: &pod.UID},
 		})
