@@ -2,7 +2,6 @@ package reconciler
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"time"
 
@@ -20,9 +19,6 @@ import (
 	"github.com/k8s-mooring/mooring/internal/schedule"
 	"github.com/k8s-mooring/mooring/internal/waits"
 )
-
-// machinesAtOnce are few enough that their volumes stay in the processor's caches from being found to being decided.
-const machinesAtOnce = 32
 
 // loop is the Controller while it acts. Each of its parts owns its state.
 type loop struct {
@@ -44,11 +40,11 @@ type loop struct {
 func (l *loop) run(ctx context.Context) {
 	for next := (time.Time{}); pause.Till(ctx, l.config.Clock, next, l.changes.Wake) == nil; {
 		l.changes.Take(func(s *cluster.State, changes cluster.Changes) {
-			machines := cluster.Distinct(changes.Machines)
-			l.decide(s, l.touched(s, changes, machines))
-			for some := range slices.Chunk(machines, machinesAtOnce) {
-				l.decide(s, placementsOn(s, some))
+			decision, machines := s.Plan(), cluster.Distinct(changes.Machines)
+			for _, v := range byHandle(l.touched(s, changes, machines)) {
+				l.decide(s, decision, v)
 			}
+			l.decideMachines(s, decision, machines)
 			l.model.Stranded.Store(len(l.stranded) > 0)
 			for _, job := range l.scheduler.Start(l.model.Rescuing()) {
 				l.start(ctx, s, job)
@@ -57,24 +53,6 @@ func (l *loop) run(ctx context.Context) {
 			next = alarm.Sooner(s.Now.Add(pulseInterval), alarm.Sooner(l.rechecks.Next(), l.scheduler.Next()))
 		})
 	}
-}
-
-func (l *loop) decide(s *cluster.State, placements []mooring.Placement) {
-	decision := s.Plan()
-	for _, v := range byHandle(placements) {
-		steps := decision.Around(v.handle, v.nodes...)
-		// Those who wait for a node are told what that one waits for.
-		if l.follow(s, steps) && !steps[0].MultiNode {
-			l.follow(s, decision.Volume(v.handle, v.nodes...))
-		}
-	}
-}
-
-func placementsOn(s *cluster.State, nodes []string) (placements []mooring.Placement) {
-	for _, node := range nodes {
-		placements = append(slices.AppendSeq(placements, s.Placements(node)), s.Actual.Unrecorded(node)...)
-	}
-	return placements
 }
 
 // touched passes on what concerns whole nodes, and returns the single placements to decide.
@@ -99,25 +77,6 @@ func (l *loop) touched(s *cluster.State, c cluster.Changes, machines []string) [
 	}
 	l.scheduler.Forgive(c.Retries)
 	return append(append(c.Placements, c.Retries...), l.scheduler.Due()...)
-}
-
-type volumeNodes struct {
-	handle string
-	nodes  []string
-}
-
-// byHandle has each volume once. It keeps the order, in which one node's volumes are together.
-func byHandle(placements []mooring.Placement) (volumes []volumeNodes) {
-	position := map[string]int{}
-	for _, p := range placements {
-		i, seen := position[p.Handle]
-		if !seen {
-			i, position[p.Handle] = len(volumes), len(volumes)
-			volumes = append(volumes, volumeNodes{handle: p.Handle})
-		}
-		volumes[i].nodes = append(volumes[i].nodes, p.Node)
-	}
-	return volumes
 }
 
 // checkNode looks only at annotations, since an entry changes only with its placement.
