@@ -117,7 +117,7 @@ func TestAnEphemeralClaimMustBelongToItsPod(t *testing.T) {
 	pv, claim := objects.Bound("db-tmp", objects.Spec(driver, "vol-1"))
 	cache.SetPod(pod, now)
 	cache.SetPersistentVolume(pv)
-	for owner, wants := range map[types.UID]bool{"db": true, "earlier-db": false} {
+	for owner, wants := range map[types.UID]bool{"db": true, "earlier-db": false, "": false} {
 		claim.OwnerReferences = []metav1.OwnerReference{{UID: owner, Controller: new(true)}}
 		cache.SetClaim(claim)
 		if unresolved := len(slices.Collect(cache.Unresolved("n0", key("db-tmp")))) > 0; (wanting(cache, here) != nil) != wants || unresolved == wants {
