@@ -81,7 +81,7 @@ func (s *sightings) attached(repeated, justDetached bool, err error, now time.Ti
 		s.shownBy, s.doubtUntil, s.arrived = now.Add(listingLag), time.Time{}, !repeated && !justDetached
 	case errors.Is(err, context.DeadlineExceeded):
 		s.expect(now.Add(lateAttach))
-	case errors.Is(err, mooring.ErrMachineBusy): // as a driver that dies during the call also answers
+	case errors.Is(err, mooring.ErrMachineBusy): // a connection that breaks during the call gives this too
 		s.suspect(now.Add(lateAttach))
 	case !errors.Is(err, mooring.ErrMachineUnknown):
 		s.suspect(now.Add(listingLag))

@@ -39,7 +39,7 @@ type Model struct {
 	Clock   clock.WithTicker
 	// Rescues counts the work under way for lost nodes, which Events make way for.
 	Rescues atomic.Int32
-	// Stranded is true while a lost machine has a volume, which may need a rescue at any moment.
+	// Stranded is true while a lost machine has a volume that may be rescued at any moment.
 	Stranded atomic.Bool
 
 	informers Informers
