@@ -13,12 +13,13 @@ import (
 // A decision needs both, and on a large cluster a second lookup would miss the processor's caches again.
 // The zero value is ready to use.
 type Map[V any, D comparable] struct {
-	byHandle      map[string]*volume[V, D]
-	handlesByNode index.Index[string, string]
+	byHandle map[string]*volume[V, D]
+	byNode   index.Index[string, *volume[V, D]]
 }
 
 // volume holds its first node itself, since nearly every volume is on just one.
 type volume[V any, D comparable] struct {
+	handle       string
 	placed       bool
 	node         string
 	value        V
@@ -32,15 +33,15 @@ func (m *Map[V, D]) open(handle string) *volume[V, D] {
 		if m.byHandle == nil {
 			m.byHandle = map[string]*volume[V, D]{}
 		}
-		v = &volume[V, D]{}
+		v = &volume[V, D]{handle: handle}
 		m.byHandle[handle] = v
 	}
 	return v
 }
 
-func (m *Map[V, D]) dropIfEmpty(handle string, v *volume[V, D]) {
+func (m *Map[V, D]) dropIfEmpty(v *volume[V, D]) {
 	if !v.placed && v.descriptions.Len() == 0 {
-		delete(m.byHandle, handle)
+		delete(m.byHandle, v.handle)
 	}
 }
 
@@ -58,7 +59,8 @@ func (m *Map[V, D]) Get(p mooring.Placement) (value V) {
 
 // Set adds a placement, or replaces its value.
 func (m *Map[V, D]) Set(p mooring.Placement, value V) {
-	switch v := m.open(p.Handle); {
+	v := m.open(p.Handle)
+	switch {
 	case !v.placed || v.node == p.Node:
 		v.placed, v.node, v.value = true, p.Node, value
 	case v.others == nil:
@@ -66,7 +68,7 @@ func (m *Map[V, D]) Set(p mooring.Placement, value V) {
 	default:
 		v.others[p.Node] = value
 	}
-	m.handlesByNode.Add(p.Node, p.Handle)
+	m.byNode.Add(p.Node, v)
 }
 
 // Delete removes a placement, if it is there.
@@ -75,7 +77,7 @@ func (m *Map[V, D]) Delete(p mooring.Placement) {
 	if v == nil {
 		return
 	}
-	if m.handlesByNode.Remove(p.Node, p.Handle); v.node != p.Node {
+	if m.byNode.Remove(p.Node, v); v.node != p.Node {
 		delete(v.others, p.Node)
 		return
 	}
@@ -83,8 +85,8 @@ func (m *Map[V, D]) Delete(p mooring.Placement) {
 		delete(v.others, v.node)
 		return
 	}
-	*v = volume[V, D]{descriptions: v.descriptions}
-	m.dropIfEmpty(p.Handle, v)
+	*v = volume[V, D]{handle: v.handle, descriptions: v.descriptions}
+	m.dropIfEmpty(v)
 }
 
 // Of yields a volume's placements with their values.
@@ -119,8 +121,8 @@ func (m *Map[V, D]) NodesOf(handle string) iter.Seq[string] {
 // On yields a node's placements, which must not change meanwhile.
 func (m *Map[V, D]) On(node string) iter.Seq[mooring.Placement] {
 	return func(yield func(mooring.Placement) bool) {
-		for handle := range m.handlesByNode.Values(node) {
-			if !yield(mooring.Placement{Handle: handle, Node: node}) {
+		for v := range m.byNode.Values(node) {
+			if !yield(mooring.Placement{Handle: v.handle, Node: node}) {
 				return
 			}
 		}
@@ -144,13 +146,13 @@ func (m *Map[V, D]) All() iter.Seq[mooring.Placement] {
 func (m *Map[V, D]) Handles() iter.Seq[string] { return maps.Keys(m.byHandle) }
 
 // Nodes yields the nodes that have a placement.
-func (m *Map[V, D]) Nodes() iter.Seq[string] { return m.handlesByNode.Keys() }
+func (m *Map[V, D]) Nodes() iter.Seq[string] { return m.byNode.Keys() }
 
 // HasHandle reports whether a volume has a placement or a description.
 func (m *Map[V, D]) HasHandle(handle string) bool { return m.byHandle[handle] != nil }
 
 // HasNode reports whether a node has a placement.
-func (m *Map[V, D]) HasNode(node string) bool { return m.handlesByNode.Len(node) > 0 }
+func (m *Map[V, D]) HasNode(node string) bool { return m.byNode.Len(node) > 0 }
 
 // Describe adds a description of a volume.
 func (m *Map[V, D]) Describe(handle string, description D) {
@@ -161,7 +163,7 @@ func (m *Map[V, D]) Describe(handle string, description D) {
 func (m *Map[V, D]) Undescribe(handle string, description D) {
 	if v := m.byHandle[handle]; v != nil {
 		v.descriptions.Remove(description)
-		m.dropIfEmpty(handle, v)
+		m.dropIfEmpty(v)
 	}
 }
 
