@@ -67,7 +67,7 @@ type Feed struct {
 
 // New returns a Feed of the objects that match a field selector, which may be empty.
 func New[T Object, L runtime.Object](client func() Client[L], fieldSelector string, sink Sink[T]) Feed {
-	s := &store[T]{sink: sink, synced: make(chan struct{}), listing: make(chan struct{}, 1), known: map[types.NamespacedName]version{}}
+	s := &store[T]{sink: sink, synced: make(chan struct{}), listing: make(chan struct{}, 1)}
 	source := &cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
 			s.listing <- struct{}{}

@@ -19,6 +19,13 @@ type store[T Object] struct {
 	// lists counts the lists that have begun. changed has what the one under way has found so far.
 	lists   uint32
 	changed []T
+	// unindexed belongs in known. The first list is indexed at its end, without the Sink's lock, in a map that need not grow.
+	unindexed []keyedVersion
+}
+
+type keyedVersion struct {
+	key types.NamespacedName
+	version
 }
 
 type version struct {
@@ -68,7 +75,20 @@ func (s *store[T]) set(object T) {
 	s.sink.Set(object)
 }
 
-func (s *store[T]) beginList() { s.lists, s.changed = s.lists+1, nil }
+func (s *store[T]) beginList() {
+	s.index() // a first list that broke off has been delivered in part
+	s.lists, s.changed = s.lists+1, nil
+}
+
+func (s *store[T]) index() {
+	if len(s.known) == 0 {
+		s.known = make(map[types.NamespacedName]version, len(s.unindexed))
+	}
+	for _, object := range s.unindexed {
+		s.known[object.key] = object.version
+	}
+	s.unindexed = nil
+}
 
 // takePage holds a relist's changes back until it is whole, since half of one is a state that never was.
 // Nothing acts on the first list before that, so it need not be held.
@@ -78,7 +98,10 @@ func (s *store[T]) takePage(page []T) {
 		case !s.sink.keeps(object):
 		case s.known[key].hash == listed.hash:
 			s.known[key] = listed
-		case s.hasSynced && s.sink.Trim != nil:
+		case !s.hasSynced:
+			delete(s.known, key)
+			s.changed, s.unindexed = append(s.changed, object), append(s.unindexed, keyedVersion{key, listed})
+		case s.sink.Trim != nil:
 			s.changed = append(s.changed, s.sink.Trim(object))
 		default:
 			s.changed = append(s.changed, object)
@@ -87,22 +110,22 @@ func (s *store[T]) takePage(page []T) {
 	if !s.hasSynced {
 		s.sink.Lock.Lock()
 		defer s.sink.Lock.Unlock()
-		s.setChanged()
+		for _, object := range s.changed {
+			s.sink.Set(object)
+		}
+		s.changed = nil
 	}
-}
-
-func (s *store[T]) setChanged() {
-	for _, object := range s.changed {
-		s.set(object)
-	}
-	s.changed = nil
 }
 
 // Replace ends a list, whose objects have come through takePage.
 func (s *store[T]) Replace(_ []any, resourceVersion string) error {
+	defer s.index()
 	s.sink.Lock.Lock()
 	defer s.sink.Lock.Unlock()
-	s.setChanged()
+	for _, object := range s.changed {
+		s.set(object)
+	}
+	s.changed = nil
 	for key, known := range s.known {
 		if known.listedIn != s.lists {
 			var unseen T
