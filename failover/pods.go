@@ -75,8 +75,10 @@ func (c *Controller) look(ctx context.Context, name string, maxAge time.Duration
 			isRecent := len(known.sent) == 0 && s.Now.Sub(known.readAt) < maxAge
 			if mustRead = known.outdated || next.needed() && !isRecent; mustRead {
 				known.outdated, known.sent = false, nil
+				return
 			}
 		}
+		next.noteHolds()
 	})
 	if mustRead {
 		proof, err := c.model.Prove(ctx, name, c.model.Clock.Now())
@@ -87,13 +89,9 @@ func (c *Controller) look(ctx context.Context, name string, maxAge time.Duration
 			known := c.open(name)
 			known.listed, known.readAt = proof.Pods, s.Now
 			next = c.review(s, name)
+			next.noteHolds()
 		})
 	}
-	c.model.Read(func(*cluster.State) {
-		for _, held := range next.held {
-			held.toldHold = held.hold
-		}
-	})
 	for _, held := range next.held {
 		c.tell(ctx, held.Pod, "FailoverBlocked", held.hold)
 	}

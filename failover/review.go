@@ -117,6 +117,13 @@ type removal struct {
 
 func (s steps) needed() bool { return len(s.deleted)+len(s.removed)+len(s.held) > 0 }
 
+// noteHolds keeps the held pods from being told twice.
+func (s steps) noteHolds() {
+	for _, held := range s.held {
+		held.toldHold = held.hold
+	}
+}
+
 // noteIn comes before the deletions are sent, since their events may overtake their replies.
 func (s steps) noteIn(known *nodeCase) {
 	if known.sent == nil {
