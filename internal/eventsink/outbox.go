@@ -63,15 +63,22 @@ func (o *Outbox) Run(ctx context.Context) {
 
 func (o *Outbox) send(ctx context.Context, e Event) {
 	for age := o.clock.Since(e.At); age < lag || o.busy(); age = o.clock.Since(e.At) {
-		hasTurn := age >= patience && o.overdue.TryLock()
-		if err := pause.For(ctx, o.clock, lag); hasTurn {
-			defer o.overdue.Unlock()
-			break
-		} else if err != nil {
+		if age >= patience && o.overdue.TryLock() {
+			o.sendOverdue(ctx, e)
+			return
+		}
+		if pause.For(ctx, o.clock, lag) != nil {
 			return
 		}
 	}
 	if ctx.Err() == nil {
+		o.sink.Send(ctx, e)
+	}
+}
+
+func (o *Outbox) sendOverdue(ctx context.Context, e Event) {
+	defer o.overdue.Unlock()
+	if pause.For(ctx, o.clock, lag) == nil {
 		o.sink.Send(ctx, e)
 	}
 }
