@@ -10,6 +10,9 @@ import (
 	"github.com/k8s-mooring/mooring/internal/pause"
 )
 
+// SlowWrite is when a write is taken to wait for something other than the API server, such as a webhook, and makes way for others.
+const SlowWrite = 250 * time.Millisecond
+
 var (
 	// ErrStale ends work that was decided on an old view.
 	ErrStale = errors.New("the cache is behind the API server")

@@ -4,15 +4,13 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"github.com/k8s-mooring/mooring/internal/apierr"
 )
 
-const (
-	// maxWrites keep an API server busy. More would queue there ahead of the kubelets' Lease
-	// renewals, and when a zone is lost that could make the nodes that are left look silent.
-	maxWrites = 12
-	// A write that has taken this long waits for something else, such as a webhook, and makes way.
-	slowWrite = 250 * time.Millisecond
-)
+// maxWrites keep an API server busy. More would queue there ahead of the kubelets' Lease
+// renewals, and when a zone is lost that could make the nodes that are left look silent.
+const maxWrites = 12
 
 // Rescuing reports whether a rescue is under way or may be about to begin, so that the API server's queue should be kept short.
 func (m *Model) Rescuing() bool { return m.Rescues.Load() > 0 || m.Stranded.Load() }
@@ -26,7 +24,7 @@ func (m *Model) InTurn(ctx context.Context, send func() error) error {
 			return ctx.Err()
 		}
 		makeWay := sync.OnceFunc(func() { <-m.writes })
-		defer time.AfterFunc(slowWrite, makeWay).Stop()
+		defer time.AfterFunc(apierr.SlowWrite, makeWay).Stop()
 		defer makeWay()
 	}
 	return send()

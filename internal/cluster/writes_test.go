@@ -7,6 +7,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/k8s-mooring/mooring/internal/apierr"
 )
 
 // writer sends writes that each take this long.
@@ -25,7 +27,7 @@ func TestWritesTakeTurnsDuringARescueUnlessTheyAreSlow(t *testing.T) {
 	}{
 		{false, 10 * time.Millisecond, 10 * time.Millisecond},
 		{true, 10 * time.Millisecond, 30 * time.Millisecond},
-		{true, time.Minute, time.Minute + 2*slowWrite},
+		{true, time.Minute, time.Minute + 2*apierr.SlowWrite},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			send, began := writer(c.latency, c.stranded), time.Now()
@@ -46,7 +48,7 @@ func TestWritesTakeTurnsDuringARescueUnlessTheyAreSlow(t *testing.T) {
 
 func TestAWriteThatIsGivenUpOnLeavesTheQueue(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		send := writer(slowWrite/2, true)
+		send := writer(apierr.SlowWrite/2, true)
 		var senders sync.WaitGroup
 		defer senders.Wait()
 		for range maxWrites {

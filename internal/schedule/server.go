@@ -5,6 +5,7 @@ import (
 
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/internal/alarm"
+	"github.com/k8s-mooring/mooring/internal/apierr"
 )
 
 const (
@@ -14,8 +15,6 @@ const (
 	promptWrite = 150 * time.Millisecond
 	// besideRescue leave it time for the reads and writes of one.
 	besideRescue = 2
-	// A job that has been writing for this long waits for something else, such as a webhook, and makes way.
-	slowWrite = 250 * time.Millisecond
 )
 
 // serverHasRoom reports whether another job that is no rescue may begin to write. If not, it sets the alarm for when one may.
@@ -23,7 +22,7 @@ func (s *Scheduler) serverHasRoom(enough int) bool {
 	recent, now := &s.slots.recentWriters, s.clock.Now()
 	for recent.Len() >= enough {
 		oldest := recent.Front()
-		if slowAt := oldest.Value.(*Job).since.Add(slowWrite); slowAt.After(now) {
+		if slowAt := oldest.Value.(*Job).since.Add(apierr.SlowWrite); slowAt.After(now) {
 			s.alarms.Put(mooring.Placement{}, slowAt)
 			return false
 		}
