@@ -31,7 +31,7 @@ type loop struct {
 	board     *waits.Board
 	// rechecks has when a decision changes by itself. A key with no handle stands for the Node.
 	rechecks alarm.Set[mooring.Placement]
-	// stranded has the placements that have a record on a lost machine, and may soon be rescued.
+	// stranded has the placements whose Step says so.
 	stranded map[mooring.Placement]struct{}
 	running  sync.WaitGroup
 }
@@ -95,13 +95,10 @@ func (l *loop) follow(s *cluster.State, steps []Step) (causeChanged bool) {
 	for i := range steps {
 		step := &steps[i]
 		p, quiet := step.Placement, s.QuietUntil(step.Placement)
-		if node := s.Actual.Node(p.Node); node.Exists && node.Advertises(p.Handle) != step.Advertise {
-			if err := l.nodes.Sync(p.Node); err != nil && step.Action == None && step.Wait.Reason == "" {
-				step.Wait = plan.WaitFor(ReasonAPIError, p.Node, err.Error())
-			}
+		if err := l.syncEntry(s, step); err != nil && step.Action == None && step.Wait.Reason == "" {
+			step.Wait = plan.WaitFor(ReasonAPIError, p.Node, err.Error())
 		}
-		// One that cannot be fenced may wait days for an operator, and must not slow every burst meanwhile.
-		if delete(l.stranded, p); !step.State.MayBeLive() && s.Actual.Attachment(p).Holder() != nil && step.Wait.Reason != ReasonCannotFence {
+		if delete(l.stranded, p); step.Stranded {
 			l.stranded[p] = struct{}{}
 		}
 		present := s.Actual.Machines().Present(p.Node)
@@ -125,6 +122,18 @@ func (l *loop) follow(s *cluster.State, steps []Step) (causeChanged bool) {
 		l.rechecks.Put(steps[i].Placement, alarm.Sooner(steps[i].Recheck, l.board.Announce(s.View, steps[i].Placement)))
 	}
 	return causeChanged
+}
+
+// syncEntry has the volume's entry in volumesAttached written if it is wrong, and returns why the last such write failed.
+func (l *loop) syncEntry(s *cluster.State, step *Step) error {
+	switch node := s.Actual.Node(step.Node); {
+	case !node.Exists || node.Advertises(step.Handle) == step.Advertise:
+		return nil
+	case step.Advertise && !step.MayBeInUse:
+		return l.nodes.Offer(step.Node)
+	default:
+		return l.nodes.Sync(step.Node)
+	}
 }
 
 func (l *loop) start(ctx context.Context, s *cluster.State, job *schedule.Job) {

@@ -6,10 +6,12 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/k8s-mooring/mooring"
 	"github.com/k8s-mooring/mooring/fake"
@@ -229,6 +231,11 @@ func TestABurstKeepsAsManyWritesInFlightAsTheAPIServerAnswersPromptly(t *testing
 		h.Replace()
 		h.AwaitReason("data", "n0", reconciler.ReasonCannotFence)
 	}
+	loseClaim := func(h *H) {
+		h.Lose("n0")
+		h.Must(h.CoreV1().PersistentVolumeClaims(fake.Namespace).Delete(h.Ctx(), "data", metav1.DeleteOptions{}))
+		h.AwaitReason("data", "n0", reconciler.ReasonClaimUnresolved)
+	}
 	for _, c := range []struct {
 		server             string
 		workers            int
@@ -239,6 +246,7 @@ func TestABurstKeepsAsManyWritesInFlightAsTheAPIServerAnswersPromptly(t *testing
 		{"quick", volumes, 50 * time.Millisecond, nil, reconciler.DefaultMaxCalls, 2 * reconciler.DefaultMaxCalls, 0},
 		{"quick, beside a volume that may need a rescue", volumes, 50 * time.Millisecond, lose, 12, 12, 0},
 		{"quick, beside one that waits for an operator", volumes, 50 * time.Millisecond, giveUp, reconciler.DefaultMaxCalls, 2 * reconciler.DefaultMaxCalls, 0},
+		{"quick, beside one whose claim is gone", volumes, 50 * time.Millisecond, loseClaim, reconciler.DefaultMaxCalls, 2 * reconciler.DefaultMaxCalls, 0},
 		{"saturated", 1, 3 * time.Millisecond, nil, 45, 100, volumes / 20},
 		{"held up by a webhook", volumes, 5 * time.Second, nil, reconciler.DefaultMaxCalls, 2 * reconciler.DefaultMaxCalls, volumes + 1},
 	} {
@@ -275,6 +283,43 @@ func TestABurstKeepsAsManyWritesInFlightAsTheAPIServerAnswersPromptly(t *testing
 			awaitAll(h, pods)
 			stop()
 			h.Expect(most >= c.least && most <= c.most && reads <= c.reads, "of a server that is %s: %+v, got %d in flight and %d reads", c.server, c, most, reads)
+		})
+	}
+}
+
+func TestInABurstAnEntryIsWrittenWithTheRestUnlessItsKubeletWaits(t *testing.T) {
+	const volumes, write = 400, 5 * time.Millisecond // four seconds in all
+	nodes := []string{"n1", "n2", "n3", "n4"}
+	for _, reportsAfter := range []time.Duration{0, time.Second, time.Minute} {
+		harness.Bubble(t, fake.Config{StatusInterval: reportsAfter}, func(h *H) {
+			server := make(chan struct{}, 1)
+			h.Link.Intercept = func(r fake.Request, serve func() error) error {
+				if r.Resource == "volumeattachments" && r.IsWrite() {
+					server <- struct{}{}
+					time.Sleep(write)
+					<-server
+				}
+				return serve()
+			}
+			for _, node := range nodes { // so that each kubelet has just reported
+				h.SetReady(node, false)
+				synctest.Wait()
+				h.SetReady(node, true)
+			}
+			for _, node := range nodes {
+				addPods(h, node+"-", node, volumes/len(nodes))
+			}
+			h.Start(defaults)
+			if reportsAfter < time.Minute {
+				took := h.Await("a volume is advertised", func() bool { return len(h.Node("n1").Status.VolumesAttached) > 0 })
+				h.Expect(took < reportsAfter+time.Second, "no long wait for a kubelet that reports after %s, got %s", reportsAfter, took)
+				return
+			}
+			took := h.Await("all are advertised", func() bool {
+				return !slices.ContainsFunc(nodes, func(node string) bool { return len(h.Node(node).Status.VolumesAttached) < volumes/len(nodes) })
+			})
+			writes := slices.DeleteFunc(h.Writes(), func(r fake.Request) bool { return r.Resource != "nodes" })
+			h.Expect(len(writes) <= 3*len(nodes) && took < 2*volumes*write+time.Second, "few writes and no delay, got %d in %s", len(writes), took)
 		})
 	}
 }

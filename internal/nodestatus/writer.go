@@ -28,6 +28,8 @@ const (
 	// linger is the longest that a write to a Node waits for that node's other actions to join it.
 	// While the API server is the limit they are slower to come, and each write that is saved speeds up the rest.
 	linger, crowdedLinger = 100 * time.Millisecond, 500 * time.Millisecond
+	// idleLinger is that for entries which no kubelet waits for yet. It is a kubelet's status interval.
+	idleLinger = 10 * time.Second
 	// conflictTries is how often one pass goes on after losing to another writer of the Node.
 	conflictTries = 5
 	passTimeout   = time.Minute
@@ -54,6 +56,8 @@ type Load func(node string) (running int, queued, next, crowded bool)
 // pending is the work on one Node.
 type pending struct {
 	dirty bool
+	// awaited is false while all that is to be written has come from [Writer.Offer].
+	awaited bool
 	// flushes are the detaches that wait for a live read. If one is a rescue, the write waits for no slot.
 	flushes []chan error
 	rescue  bool
@@ -72,10 +76,15 @@ func New(ctx context.Context, model *cluster.Model, load Load) *Writer {
 func (w *Writer) Wait() { w.running.Wait() }
 
 // Sync starts a write to the Node. It returns why the last one failed, if it did.
-func (w *Writer) Sync(name string) error {
+func (w *Writer) Sync(name string) error { return w.ask(name, true) }
+
+// Offer is Sync for a new entry whose volume the kubelet has yet to report in use. It looks for the entry only after that.
+func (w *Writer) Offer(name string) error { return w.ask(name, false) }
+
+func (w *Writer) ask(name string, awaited bool) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	err := w.start(name).err
+	err := w.start(name, awaited).err
 	if _, throttled := apierr.Throttled(err); throttled { // that is no volume's fault
 		return nil
 	}
@@ -86,7 +95,7 @@ func (w *Writer) Sync(name string) error {
 func (w *Writer) Flush(ctx context.Context, name string, rescue bool) error {
 	flushed := make(chan error, 1)
 	w.mu.Lock()
-	p := w.start(name)
+	p := w.start(name, true)
 	if p.backingOff {
 		flushed <- p.err
 	} else {
@@ -115,14 +124,17 @@ func (w *Writer) ActionEnded(name string, called, rescue bool) {
 	}
 }
 
-func (w *Writer) start(name string) *pending {
+func (w *Writer) start(name string, awaited bool) *pending {
 	p := w.nodes[name]
 	if p == nil {
 		p = &pending{wake: make(chan struct{}, 1)}
 		w.nodes[name] = p
 		w.running.Go(func() { w.run(name, p) })
 	}
-	p.dirty = true
+	if p.dirty = true; awaited && !p.awaited {
+		p.awaited = true
+		pause.Signal(p.wake)
+	}
 	return p
 }
 
@@ -154,9 +166,8 @@ func (w *Writer) gather(name string, p *pending) error {
 		var left time.Duration
 		// Detaches that wait here keep others queued, so those may be waiting for them, unless it is for the API server.
 		if running > len(p.flushes) || queued && len(p.flushes) == 0 || next && crowded && !p.rescue {
-			if left = linger - clk.Since(began); crowded && !p.rescue {
-				left = crowdedLinger - clk.Since(began)
-			}
+			// Nothing wakes a long wait when the crowd goes, or the node's actions are withdrawn.
+			left = min(p.patience(crowded)-clk.Since(began), crowdedLinger)
 		}
 		if r, repairing := w.repairs[name]; repairing && len(p.flushes) == 0 {
 			left = max(left, r.next().Sub(clk.Now()))
@@ -171,19 +182,30 @@ func (w *Writer) gather(name string, p *pending) error {
 	}
 }
 
+func (p *pending) patience(crowded bool) time.Duration {
+	switch {
+	case !crowded || p.rescue:
+		return linger
+	case p.awaited:
+		return crowdedLinger
+	default:
+		return idleLinger
+	}
+}
+
 // pass writes once. changed is true if that failed or has stopped failing, and done if there is no more to do.
 func (w *Writer) pass(name string, p *pending) (changed, done bool, err error) {
 	defer w.takeSlot(p)()
 	w.mu.Lock()
 	flushes := p.flushes
-	p.flushes, p.dirty, p.rescue = nil, false, false
+	p.flushes, p.dirty, p.awaited, p.rescue = nil, false, false, false
 	w.mu.Unlock()
 	err = w.write(name, len(flushes) > 0)
 
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if p.backingOff = err != nil; p.backingOff {
-		flushes, p.flushes = append(flushes, p.flushes...), nil
+		flushes, p.flushes, p.awaited = append(flushes, p.flushes...), nil, true
 	}
 	for _, flushed := range flushes {
 		flushed <- err

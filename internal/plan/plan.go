@@ -140,10 +140,12 @@ func (w *Planner) decide(handle string, nodes []string, multiNode bool) []Step {
 }
 
 func (s *subject) step(choice Choice, c contest) Step {
+	entry := s.entry()
 	step := Step{
 		Placement: s.Placement, Action: choice.Action, Wait: s.wait(choice.Reason, c), Recheck: s.recheck,
-		Background: choice.Background, Waiver: choice.Waiver, Advertise: Advertise(s.Core, s.entry()),
+		Background: choice.Background, Waiver: choice.Waiver, Advertise: Advertise(s.Core, entry), MayBeInUse: entry.MayBeMounted,
 		State: s.Machine, MultiNode: s.multiNode, Fencing: s.fencing,
+		Stranded: s.holder != nil && !s.Machine.MayBeLive() && !choice.Reason.needsOperator(),
 	}
 	if choice.Reason == ReasonHeldElsewhere {
 		// When the holder goes, the volume may turn multi-node, whose nodes are not decided together.

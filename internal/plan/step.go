@@ -89,6 +89,8 @@ type Step struct {
 	Request string
 	// Advertise says whether the Node's volumesAttached should list the volume now.
 	Advertise bool
+	// MayBeInUse is true if the kubelet may have the volume mounted, or be waiting for that entry.
+	MayBeInUse bool
 	// Wait has a Reason if the placement is not as it should be, and no Action would help.
 	Wait Wait
 	// Recheck, if not zero, is when to decide again although nothing has changed.
@@ -98,6 +100,8 @@ type Step struct {
 
 	// State is that of the machine that the volume is on, or else of the node.
 	State mooring.NodeState
+	// Stranded is true if the volume is on a lost machine, and could leave it at any moment with nobody acting.
+	Stranded bool
 	// MultiNode is true if the volume may be on several nodes at once.
 	MultiNode bool
 	// AwaitsListing is true if the backend's listing could change the decision soon.

@@ -74,6 +74,12 @@ var remedies = map[Reason]string{
 	ReasonAPIError:        "Check the API server, admission webhooks and Mooring's RBAC; the request is retried.",
 }
 
+// needsOperator is true of the waits on a lost machine that can last for days.
+func (r Reason) needsOperator() bool {
+	return r == ReasonCannotFence || r == ReasonNodeIDChanged || r == ReasonClaimUnresolved ||
+		r == ReasonNoNodeID || r == ReasonUnknownVolume || r == ReasonOtherFinalizer
+}
+
 // Reasons yields every reason.
 func Reasons() iter.Seq[Reason] { return maps.Keys(remedies) }
 
