@@ -40,11 +40,12 @@ type loop struct {
 func (l *loop) run(ctx context.Context) {
 	for next := (time.Time{}); pause.Till(ctx, l.config.Clock, next, l.changes.Wake) == nil; {
 		l.changes.Take(func(s *cluster.State, changes cluster.Changes) {
-			decision, machines := s.Plan(), cluster.Distinct(changes.Machines)
-			for _, v := range byHandle(l.touched(s, changes, machines)) {
+			changes.Machines = cluster.Distinct(changes.Machines)
+			decision := s.Plan()
+			for _, v := range byHandle(l.touched(s, changes)) {
 				l.decide(s, decision, v)
 			}
-			l.decideMachines(s, decision, machines)
+			l.decideMachines(s, decision, changes.Machines)
 			l.model.Stranded.Store(len(l.stranded) > 0)
 			for _, job := range l.scheduler.Start(l.model.Rescuing()) {
 				l.start(ctx, s, job)
@@ -56,7 +57,7 @@ func (l *loop) run(ctx context.Context) {
 }
 
 // touched passes on what concerns whole nodes, and returns the single placements to decide.
-func (l *loop) touched(s *cluster.State, c cluster.Changes, machines []string) []mooring.Placement {
+func (l *loop) touched(s *cluster.State, c cluster.Changes) []mooring.Placement {
 	for p := range l.rechecks.Due(s.Now) {
 		if p.Handle == "" {
 			c.Nodes = append(c.Nodes, p.Node)
@@ -64,12 +65,12 @@ func (l *loop) touched(s *cluster.State, c cluster.Changes, machines []string) [
 			c.Placements = append(c.Placements, p)
 		}
 	}
-	for _, node := range machines {
+	for _, node := range c.Machines {
 		if state := l.board.AnnounceVerdict(s.View, node); state != "" {
 			l.metrics.earlyVerdict(state)
 		}
 	}
-	for _, node := range cluster.Distinct(c.Nodes, machines) {
+	for _, node := range cluster.Distinct(c.Nodes, c.Machines) {
 		l.checkNode(s, node)
 	}
 	for _, node := range c.CSINodes {
