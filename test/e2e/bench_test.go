@@ -37,6 +37,21 @@ func race(b *testing.B, measure func(*testing.B, string) figures, systems ...str
 	return all
 }
 
+// raceThrice gives each figure's median of three. The systems take turns, since a shared machine's speed drifts.
+func raceThrice(b *testing.B, measure func(*testing.B, string) figures, systems ...string) map[string]figures {
+	rounds := [...]map[string]figures{race(b, measure, systems...), race(b, measure, systems...), race(b, measure, systems...)}
+	medians := map[string]figures{}
+	for system, first := range rounds[0] {
+		medians[system] = figures{}
+		for unit := range first {
+			values := []float64{first[unit], rounds[1][system][unit], rounds[2][system][unit]}
+			medians[system][unit] = slices.Sorted(slices.Values(values))[1]
+		}
+		b.Run("median/"+system, func(b *testing.B) { report(b, medians[system]) })
+	}
+	return medians
+}
+
 // lead reports how many times better Mooring is, if both were measured, and fails below the target.
 func lead(b *testing.B, name string, more, less, target float64) {
 	if more == 0 || less == 0 {
@@ -56,7 +71,7 @@ func atMost(b *testing.B, f figures, unit string, target float64) {
 
 func BenchmarkBurst(b *testing.B) {
 	const disks = 2000
-	all := race(b, func(b *testing.B, system string) figures {
+	all := raceThrice(b, func(b *testing.B, system string) figures {
 		s, f := newStack(b, system, disks, 0), figures{}
 		s.attachAll(f, disks)
 		s.burst(f, "detach", disks, s.removePod, 1)

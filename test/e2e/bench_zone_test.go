@@ -17,10 +17,16 @@ import (
 	"github.com/k8s-mooring/mooring/test/objects"
 )
 
-// BenchmarkLostZone fails 300 pods over from 30 of 90 nodes, on a cloud that takes a second a call.
 func BenchmarkLostZone(b *testing.B) {
+	f := raceThrice(b, loseZone, sidecar)[sidecar]
+	atMost(b, f, "s", 8)
+	atMost(b, f, "reads/disk", 2)
+}
+
+// loseZone fails 300 pods over from 30 of 90 nodes, on a cloud that takes a second a call.
+func loseZone(b *testing.B, system string) figures {
 	const nodes, lost, disks = 90, 30, 300
-	s := newStackOn(b, sidecar, nodes, disks, fake.CloudConfig{Latency: time.Second}, "--detach-fences", "--failover")
+	s := newStackOn(b, system, nodes, disks, fake.CloudConfig{Latency: time.Second}, "--detach-fences", "--failover")
 	s.Must(s.removePod(disks))
 	s.awaitMountable(0)
 	pods, replacements := s.Client.CoreV1().Pods(fake.Namespace), map[string]*v1.Pod{}
@@ -67,9 +73,7 @@ func BenchmarkLostZone(b *testing.B) {
 		}
 	}
 	s.verify(disks)
-	report(b, f)
-	atMost(b, f, "s", 8)
-	atMost(b, f, "reads/disk", 2)
+	return f
 }
 
 // storageReads is how many gets and lists of storage objects the API server has answered.

@@ -40,9 +40,9 @@ func compare(b *testing.B, small int, most float64, measure func(*testing.B, int
 // linear allows ten times the size a little more than ten times the cost.
 const linear = 15
 
-// BenchmarkStartUp takes the two sizes in turn, since a shared machine's speed drifts by more than the target allows.
+// BenchmarkStartUp compares the two sizes within each round, since a shared machine's speed drifts by more than the target allows.
 func BenchmarkStartUp(b *testing.B) {
-	const rounds, most = 7, 11
+	const rounds, most = 15, 11
 	small, large := newCluster(b, limit/10), newCluster(b, limit)
 	large.replay()
 	small.replay()
@@ -56,11 +56,16 @@ func BenchmarkStartUp(b *testing.B) {
 	}
 	b.ReportMetric(0, "ns/op")
 	for unit, figures := range map[string][2][]float64{"s": seconds, "heap-MiB": heaps} {
-		tenth, whole := middle(figures[0]), middle(figures[1])
+		var growths []float64
+		for round := range rounds {
+			growths = append(growths, figures[1][round]/figures[0][round])
+		}
+		tenth, whole, growth := middle(figures[0]), middle(figures[1]), middle(growths)
 		b.ReportMetric(tenth, unit+"/tenth")
 		b.ReportMetric(whole, unit)
-		if whole/tenth > most {
-			b.Errorf("%s grew %.1f times, from %.2f to %.2f; the target is at most %d", unit, whole/tenth, tenth, whole, most)
+		b.ReportMetric(growth, unit+"-growth")
+		if growth > most {
+			b.Errorf("%s grew %.2f times, from %.2f to %.2f; the target is at most %d", unit, growth, tenth, whole, most)
 		}
 	}
 }
