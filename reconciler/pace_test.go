@@ -287,20 +287,41 @@ func TestABurstKeepsAsManyWritesInFlightAsTheAPIServerAnswersPromptly(t *testing
 	}
 }
 
+// slowWrites has the API server write one VolumeAttachment at a time.
+func slowWrites(h *H, each time.Duration) {
+	server := make(chan struct{}, 1)
+	h.Link.Intercept = func(r fake.Request, serve func() error) error {
+		if r.Resource == "volumeattachments" && r.IsWrite() {
+			server <- struct{}{}
+			time.Sleep(each)
+			<-server
+		}
+		return serve()
+	}
+}
+
+func TestARescuedVolumesEntryIsNotHeldForABurst(t *testing.T) {
+	bubble(t, func(h *H) {
+		slowWrites(h, 5*time.Millisecond)
+		h.Start(defaults)
+		h.Running()
+		h.Lose("n0")
+		h.SetStatusLost("n1", true)
+		addPods(h, "a", "n1", 400)
+		time.Sleep(time.Second)
+		h.Replace()
+		h.Await("the volume moves", h.On("data", "n1"))
+		took := h.Await("it is advertised", func() bool { return h.Advertises("data", "n1") })
+		h.Expect(took < 400*time.Millisecond, "the entry to follow the attach at once, got %s", took)
+	})
+}
+
 func TestInABurstAnEntryIsWrittenWithTheRestUnlessItsKubeletWaits(t *testing.T) {
 	const volumes, write = 400, 5 * time.Millisecond // four seconds in all
 	nodes := []string{"n1", "n2", "n3", "n4"}
 	for _, reportsAfter := range []time.Duration{0, time.Second, time.Minute} {
 		harness.Bubble(t, fake.Config{StatusInterval: reportsAfter}, func(h *H) {
-			server := make(chan struct{}, 1)
-			h.Link.Intercept = func(r fake.Request, serve func() error) error {
-				if r.Resource == "volumeattachments" && r.IsWrite() {
-					server <- struct{}{}
-					time.Sleep(write)
-					<-server
-				}
-				return serve()
-			}
+			slowWrites(h, write)
 			for _, node := range nodes { // so that each kubelet has just reported
 				h.SetReady(node, false)
 				synctest.Wait()
