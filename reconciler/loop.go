@@ -147,6 +147,9 @@ func (l *loop) start(ctx context.Context, s *cluster.State, job *schedule.Job) {
 			defer l.model.Rescues.Add(-1)
 		}
 		job.Finish(l.actor.Do(ctx, job))
+		if job.IsRescue() && job.Action == Attach { // the loop may not have asked yet, and would let a burst hold the entry
+			_ = l.nodes.Sync(job.Node)
+		}
 		l.nodes.ActionEnded(job.Node, job.Action == Attach || job.Action == Detach, job.IsRescue())
 	})
 }

@@ -118,10 +118,8 @@ func (w *Writer) ActionEnded(name string, called, rescue bool) {
 	if called {
 		delete(w.repairs, name)
 	}
-	if rescue { // its entry may not have been asked for yet
-		w.start(name, true).rescue = true
-	}
 	if p := w.nodes[name]; p != nil {
+		p.rescue = p.rescue || rescue
 		pause.Signal(p.wake)
 	}
 }
